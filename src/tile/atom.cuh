@@ -1,0 +1,26 @@
+// Picks the multiply-accumulate atom for a type on this target.
+//
+// An atom has a wave compute C (m x n) += A (m x k) * B (n x k) transposed, and offers:
+//
+//   m, n, k                    its shape; see atom_shape
+//   A, B, C                    a lane's part of each operand; C is `sums` floats
+//   row, column (lane, sum)    where a lane's sum lies in C; `run` consecutive sums are neighbours in a row
+//   load_a, load_b <major> (lane, address)
+//                              a fragment from shared memory. `address(i, j)` points at element j along k of line i.
+//                              Aligned runs of 16 bytes along the major axis must be contiguous; nothing else need be
+//   multiply(c, a, b)
+#pragma once
+
+#include "tile/atoms/fma.cuh"
+#include "tile/atoms/mma_sync.cuh"
+
+namespace convolt::tile {
+
+/// `columns` is 16, or atom_shape's n.
+template <DataType type, int columns = 16>
+using Atom = If<has_matrix_cores(target, type), MmaSyncAtom<type, columns>, FmaAtom<type, columns>>;
+
+CONVOLT_INLINE int lane_index() { return static_cast<int>(static_cast<u32>(thread_index()) % wave_size); }
+CONVOLT_INLINE int wave_index() { return wave_uniform(static_cast<int>(static_cast<u32>(thread_index()) / wave_size)); }
+
+}  // namespace convolt::tile

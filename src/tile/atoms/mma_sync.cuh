@@ -1,0 +1,68 @@
+// The multiply-accumulate atom of NVIDIA's matrix units, for the 16-bit types and tf32.
+#pragma once
+
+#include "tile/numeric.cuh"
+
+namespace convolt::tile {
+
+template <DataType type, int columns>
+struct MmaSyncAtom {
+  static_assert(columns == 8 || columns == 16);
+  static constexpr int m = 16;
+  static constexpr int n = columns;
+  static constexpr int k = 32 / size_of(type);
+  static constexpr int sums = n / 2;
+  static constexpr int run = 2;
+
+  using A = Vector<u32, 4>;
+  using B = Vector<u32, n / 4>;
+  using C = Vector<float, sums>;
+
+  static constexpr int row(int lane, int sum) { return lane / 4 + sum / 2 % 2 * 8; }
+  static constexpr int column(int lane, int sum) { return lane % 4 * 2 + sum % 2 + sum / 4 * 8; }
+
+  template <Major major>
+  static CONVOLT_INLINE A load_a(int lane, auto&& address) {
+    return load_quarters<major, 4>(
+        lane, [&](int quarter, int i, int j) { return address(quarter % 2 * 8 + i, quarter / 2 * (k / 2) + j); });
+  }
+
+  template <Major major>
+  static CONVOLT_INLINE B load_b(int lane, auto&& address) {
+    return load_quarters<major, n / 4>(
+        lane, [&](int quarter, int i, int j) { return address(quarter / 2 * 8 + i, quarter % 2 * (k / 2) + j); });
+  }
+
+  static CONVOLT_INLINE void multiply(C& c, const A& a, const B& b) {
+    CONVOLT_UNROLL
+    for (int half = 0; half < n / 8; ++half) {
+      Vector<float, 4> part{c[4 * half], c[4 * half + 1], c[4 * half + 2], c[4 * half + 3]};
+      mma_sync<type>(part, a, {b[2 * half], b[2 * half + 1]});
+      CONVOLT_UNROLL
+      for (int sum = 0; sum < 4; ++sum) c[4 * half + sum] = part[sum];
+    }
+  }
+
+ private:
+  /// A quarter is 8 rows by half of k, and fills one register of each lane.
+  template <Major major, int count>
+  static CONVOLT_INLINE Vector<u32, count> load_quarters(int lane, auto&& address) {
+    Vector<u32, count> fragment;
+    const int quarter = lane / 8 % count;
+    if constexpr (major == Major::k) {
+      fragment = ldmatrix<count, false>(address(quarter, lane % 8, 0));
+    } else if constexpr (type != DataType::tf32) {
+      fragment = ldmatrix<count, true>(address(quarter, 0, lane % 8));
+    } else {  // ldmatrix transposes only 16-bit elements
+      CONVOLT_UNROLL
+      for (int index = 0; index < count; ++index) fragment[index] = load<u32>(address(index, lane / 4, lane % 4));
+    }
+    if constexpr (type == DataType::tf32) {
+      CONVOLT_UNROLL
+      for (int index = 0; index < count; ++index) fragment[index] = round_to_tf32(fragment[index]);
+    }
+    return fragment;
+  }
+};
+
+}  // namespace convolt::tile
