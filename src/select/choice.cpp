@@ -1,0 +1,151 @@
+// Asks every family for its candidates, and picks among them.
+#include "select/choice.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "families/family.hpp"
+#include "runtime/backend.hpp"
+#include "runtime/log.hpp"
+#include "select/records.hpp"
+
+namespace convolt {
+
+template <class FamilyAlgorithm>
+[[gnu::weak, gnu::noipa]] Opened<FamilyAlgorithm> open_family(const Problem&, const Signature&, const Chip&) {
+  return Rule("the family is not built");
+}
+
+namespace {
+
+bool writes_nothing(const Problem& problem) {
+  return std::ranges::all_of(operands(problem), [](const Operand& operand) {
+    return operand.access == Access::read || operand.view.count() == 0;
+  });
+}
+
+/// One family, opened on one problem.
+template <class FamilyAlgorithm>
+class Offer {
+ public:
+  Offer(const Problem& problem, const Signature& signature, const Chip& chip)
+      : signature_(signature), opened_(open_family<FamilyAlgorithm>(problem, signature, chip)) {}
+
+  Estimate estimate(const FamilyAlgorithm& algorithm) const {
+    if (const Rule* rule = std::get_if<Rule>(&opened_)) return {.broken = *rule};
+    if (const Rule rule = broken_rule(signature_, algorithm)) return {.broken = rule};
+    return family().estimate(algorithm);
+  }
+
+  void add_to(Ranking& ranking) const {
+    if (const Rule* rule = std::get_if<Rule>(&opened_)) {
+      ranking.refusals.push_back({.family = FamilyAlgorithm::family, .rule = *rule});
+      return;
+    }
+    for (const FamilyAlgorithm& algorithm : family().proposals()) {
+      const Estimate cost = estimate(algorithm);
+      if (cost.broken) {
+        count_refusal(ranking.refusals, cost.broken);
+      } else {
+        ranking.candidates.push_back({algorithm, cost.microseconds, cost.workspace});
+      }
+    }
+  }
+
+  const Family<FamilyAlgorithm>& family() const { return *std::get<1>(opened_); }
+
+ private:
+  static void count_refusal(std::vector<Refusal>& refusals, const Rule& rule) {
+    auto same = std::ranges::find_if(refusals, [&](const Refusal& refusal) {
+      return refusal.family == FamilyAlgorithm::family && refusal.rule.text() == rule.text();
+    });
+    if (same == refusals.end()) same = refusals.insert(same, {.family = FamilyAlgorithm::family, .rule = rule});
+    ++same->algorithms;
+  }
+
+  const Signature& signature_;
+  Opened<FamilyAlgorithm> opened_;
+};
+
+template <class List>
+class Offers;
+
+/// Every family, opened on one problem.
+template <class... FamilyAlgorithms>
+class Offers<std::variant<FamilyAlgorithms...>> {
+ public:
+  Offers(const Problem& problem, const Chip& chip)
+      : signature_(signature_of(problem, chip.target)),
+        offers_(Offer<FamilyAlgorithms>(problem, signature_, chip)...) {}
+
+  Ranking ranking() const {
+    Ranking ranking;
+    (std::get<Offer<FamilyAlgorithms>>(offers_).add_to(ranking), ...);
+    std::ranges::stable_sort(ranking.candidates, {}, &Candidate::estimated_microseconds);
+    return ranking;
+  }
+
+  Estimate estimate(const Algorithm& algorithm, std::size_t workspace_limit) const {
+    const Estimate cost =
+        std::visit([&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).estimate(one); }, algorithm);
+    if (!cost.broken && cost.workspace > workspace_limit) return {.broken = "the workspace must be within its limit"};
+    return cost;
+  }
+
+  Choice build(const Candidate& candidate, Chooser chooser) const {
+    const auto program = [&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).family().build(one); };
+    return {candidate, chooser, std::visit(program, candidate.algorithm)};
+  }
+
+ private:
+  Signature signature_;
+  std::tuple<Offer<FamilyAlgorithms>...> offers_;
+};
+
+}  // namespace
+
+Ranking rank(const Problem& problem, const Chip& chip) {
+  validate(problem);
+  return writes_nothing(problem) ? Ranking{} : Offers<Algorithm>(problem, chip).ranking();
+}
+
+Ranking rank(const Problem& problem, const Device& device) { return rank(problem, backend(device).chip()); }
+
+Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& options) {
+  validate(problem);
+  if (writes_nothing(problem)) return {};
+  const Offers<Algorithm> offers(problem, chip);
+
+  if (const auto wanted = options.algorithm ? options.algorithm : recorded_algorithm(problem, chip)) {
+    const Estimate cost = offers.estimate(*wanted, options.workspace_limit);
+    if (!cost.broken) {
+      return offers.build({*wanted, cost.microseconds, cost.workspace},
+                          options.algorithm ? Chooser::caller : Chooser::tuning_record);
+    }
+    const std::string refusal =
+        fmt::format("`{}` cannot serve `{}`: {}", describe(*wanted), to_string(problem), cost.broken.text());
+    if (options.algorithm) throw InvalidArgument("algorithm: " + refusal);
+    log_line("# tuning record passed over: " + refusal);
+  }
+
+  const Ranking ranking = offers.ranking();
+  for (const Candidate& candidate : ranking.candidates) {
+    if (candidate.workspace <= options.workspace_limit) return offers.build(candidate, Chooser::cost_model);
+  }
+  std::string reasons;
+  for (const Refusal& refusal : ranking.refusals)
+    reasons += fmt::format("; {}: {}", refusal.family, refusal.rule.text());
+  throw InvalidArgument(fmt::format("problem: no kernel for {} takes `{}`{}", chip.name, to_string(problem), reasons));
+}
+
+std::vector<Kernel> kernels_of(const Program& program) {
+  std::vector<Kernel> kernels;
+  for (const auto& step : program.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step)) kernels.push_back(launch->kernel);
+  }
+  return kernels;
+}
+
+}  // namespace convolt
