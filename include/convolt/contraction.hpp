@@ -3,8 +3,7 @@
 
 #include <string>
 
-#include "convolt/epilogue.hpp"
-#include "convolt/tensor.hpp"
+#include "convolt/gemm.hpp"
 
 namespace convolt {
 
@@ -25,5 +24,8 @@ struct ContractionProblem {
 
 /// The sizes of e. Throws, naming the index, if the equation is malformed or the extents disagree.
 Dims contraction_output_sizes(std::string_view equation, const Dims& a, const Dims& b);
+
+/// The same problem over descriptors, with the same addresses. Throws as `contraction_output_sizes` does.
+GemmProblem gemm_problem(const ContractionProblem& problem);
 
 }  // namespace convolt
