@@ -1,12 +1,9 @@
 // A normalisation's operands, rules and least work.
-#include "problem/norm.hpp"
-
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 
-#include "convolt/error.hpp"
+#include "problem/checks.hpp"
+#include "problem/operation.hpp"
 
 namespace convolt {
 namespace {
@@ -42,11 +39,6 @@ Operand operand_of(const NormProblem& problem, NormOperand which) {
   return vector(Access::write, problem.parameter_dtype, norm_parameter_sizes(problem));
 }
 
-template <class... Values>
-void require(bool holds, fmt::format_string<Values...> message, Values&&... values) {
-  if (!holds) throw InvalidArgument(fmt::format(message, std::forward<Values>(values)...));
-}
-
 }  // namespace
 
 std::vector<NormOperand> norm_operands(const NormProblem& problem) {
@@ -79,7 +71,7 @@ std::vector<NormOperand> norm_operands(const NormProblem& problem) {
 
 Dims norm_parameter_sizes(const NormProblem& problem) {
   const Dims& sizes = problem.x.sizes;
-  require(sizes.size() >= 2 && sizes.size() <= 5, "x: has {} axes, but a normalisation takes 2 to 5", sizes.size());
+  if (sizes.size() < 2 || sizes.size() > 5) refuse("x: has {} axes, but a normalisation takes 2 to 5", sizes.size());
   return {sizes.begin() + 1, problem.mode == NormMode::per_activation ? sizes.end() : sizes.begin() + 2};
 }
 
@@ -88,7 +80,7 @@ Dims norm_statistic_sizes(const NormProblem& problem) {
   return problem.mode == NormMode::group ? Dims{problem.x.sizes[0], problem.groups} : parameters;
 }
 
-std::vector<Operand> operands(const NormProblem& problem) {
+std::vector<Operand> operands_of(const NormProblem& problem) {
   const std::vector<NormOperand> used = norm_operands(problem);
   const auto index_of = [&](NormOperand wanted) {
     const auto found = std::ranges::find(used, wanted);
@@ -103,37 +95,51 @@ std::vector<Operand> operands(const NormProblem& problem) {
   return result;
 }
 
-void validate(const NormProblem& problem) {
+void check_operation(const NormProblem& problem) {
   const std::int64_t channels = norm_parameter_sizes(problem)[0];
+  check_sizes("x", problem.x.sizes);
   if (problem.mode == NormMode::group) {
-    require(problem.groups > 0 && channels % problem.groups == 0,
-            "groups: is {}, but must be positive and divide the {} channels", problem.groups, channels);
-    require(problem.pass == NormPass::train || problem.pass == NormPass::backward,
-            "pass: is {}, but group norm has no running statistics: use train or bwd", name_of(problem.pass));
-    require(problem.pass != NormPass::train || !problem.updates_running,
-            "updates_running: is set, but group norm has no running statistics");
-  } else {
-    require(problem.groups == 1, "groups: is {}, but {} batch norm has none", problem.groups, name_of(problem.mode));
+    if (problem.groups < 1 || channels % problem.groups != 0) {
+      refuse("groups: is {}, but must be positive and divide the {} channels", problem.groups, channels);
+    }
+    if (problem.pass == NormPass::infer || problem.pass == NormPass::backward_infer) {
+      refuse("pass: is {}, but group norm has no running statistics: use train or bwd", name_of(problem.pass));
+    }
+    if (problem.pass == NormPass::train && problem.updates_running) {
+      refuse("updates_running: is set, but group norm has no running statistics");
+    }
+  } else if (problem.groups != 1) {
+    refuse("groups: is {}, but {} batch norm has none", problem.groups, name_of(problem.mode));
   }
-  require(problem.epsilon >= 0 && std::isfinite(problem.epsilon), "epsilon: is {}, but must be finite and at least 0",
-          problem.epsilon);
-  require(std::isfinite(problem.momentum), "momentum: is {}, but must be finite", problem.momentum);
-  require(!is_backward(problem.pass) || problem.dx || problem.dresidual || problem.has_dscale || problem.has_dbias,
-          "pass: is {}, but none of dx, dresidual, dscale and dbias is asked for", name_of(problem.pass));
+  check_sizes("statistics", norm_statistic_sizes(problem));
+  check_activation(problem.activation);
+  if (problem.epsilon < 0 || !std::isfinite(problem.epsilon)) {
+    refuse("epsilon: is {}, but must be finite and not negative", problem.epsilon);
+  }
+  if (!std::isfinite(problem.momentum)) refuse("momentum: is {}, but must be finite", problem.momentum);
+  if (is_backward(problem.pass) && !problem.dx && !problem.dresidual && !problem.has_dscale && !problem.has_dbias) {
+    refuse("pass: is {}, but none of dx, dresidual, dscale and dbias is asked for", name_of(problem.pass));
+  }
   for (const NormOperand which : norm_operands(problem)) {
     if (which > NormOperand::dresidual) break;
-    const Dims sizes = operand_of(problem, which).view.sizes;
-    require(sizes == problem.x.sizes, "{}: has sizes {}, but must have those of x, {}", name_of(which),
-            fmt::join(sizes, "x"), fmt::join(problem.x.sizes, "x"));
+    if (const Dims sizes = operand_of(problem, which).view.sizes; sizes != problem.x.sizes) {
+      refuse("{}: has sizes {}, but must have those of x, {}", name_of(which), dims_text(sizes),
+             dims_text(problem.x.sizes));
+    }
   }
 }
 
-Work work(const NormProblem& problem) {
-  Work least;
-  for (const Operand& operand : operands(problem)) {
-    least.bytes += static_cast<double>(std::min(operand.view.count(), operand.view.span()) * size_of(operand.dtype));
+Work work_of(const NormProblem& problem) { return {.bytes = bytes_of(operands_of(problem))}; }
+
+void identify(const NormProblem& problem, Identity& identity) {
+  identity(problem.pass, problem.mode, problem.dtype, problem.x, problem.y, problem.groups, problem.activation,
+           problem.epsilon, problem.momentum, problem.has_scale, problem.has_bias, problem.updates_running,
+           problem.saves_statistics, problem.parameter_dtype, problem.running_dtype, problem.saved_dtype,
+           problem.has_dscale, problem.has_dbias);
+  for (const std::optional<View>* view : {&problem.residual, &problem.dx, &problem.dresidual}) {
+    identity(view->has_value());
+    if (*view) identity(**view);
   }
-  return least;
 }
 
 }  // namespace convolt
