@@ -42,4 +42,6 @@ class Backend {
 /// Opens the device on first use, and keeps it for the life of the process.
 Backend& backend(const Device& device);
 
+std::unique_ptr<Backend> make_cpu_backend();
+
 }  // namespace convolt

@@ -60,6 +60,8 @@ struct TensorMapSpec {
   std::array<int, 3> upper_corner{};
 };
 
+constexpr std::size_t max_argument_bytes = 4096;
+
 struct Launch {
   struct Pointer {
     std::size_t at;  // offset in `arguments`
@@ -79,6 +81,11 @@ struct Launch {
   std::vector<Pointer> pointers;
   std::vector<Map> maps;
 };
+
+/// Throws if a launch, or one of its tensor maps, is beyond what the target can do.
+void check_launch(const Launch& launch, Target target);
+/// Throws unless the copy engine can take a tensor at this address.
+void check_map_address(const Launch& launch, const void* address);
 
 /// A kernel's arguments while they are being put together.
 template <class Arguments>
@@ -131,5 +138,8 @@ using HostCall = std::function<void(const Bindings&)>;
 struct Program {
   std::vector<std::variant<Launch, HostCall>> steps;
 };
+
+/// The kernels that a program launches, in order.
+std::vector<Kernel> kernels_of(const Program& program);
 
 }  // namespace convolt

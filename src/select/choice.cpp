@@ -140,12 +140,4 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
   throw InvalidArgument(fmt::format("problem: no kernel for {} takes `{}`{}", chip.name, to_string(problem), reasons));
 }
 
-std::vector<Kernel> kernels_of(const Program& program) {
-  std::vector<Kernel> kernels;
-  for (const auto& step : program.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step)) kernels.push_back(launch->kernel);
-  }
-  return kernels;
-}
-
 }  // namespace convolt

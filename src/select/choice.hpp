@@ -18,6 +18,4 @@ Ranking rank(const Problem& problem, const Chip& chip);
 /// The forced algorithm; else a tuning record that the builder accepts; else the cost model's first pick.
 Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& options = {});
 
-std::vector<Kernel> kernels_of(const Program& program);
-
 }  // namespace convolt

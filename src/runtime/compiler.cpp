@@ -1,0 +1,123 @@
+// Compiling through the cache, in parallel, and once.
+#include "runtime/compiler.hpp"
+
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "runtime/cache.hpp"
+
+namespace convolt {
+namespace {
+
+/// A cache entry is this, then the code.
+struct Resources {
+  int registers;
+  int scratch_bytes;
+};
+constexpr int entry_format = 1;
+
+std::size_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+/// Runs every job, even if some throw, and then rethrows the first one's error.
+void in_parallel(std::size_t jobs, const std::function<void(std::size_t)>& run) {
+  constexpr std::size_t most_threads = 32;  // a compile takes a few hundred megabytes
+  std::vector<std::exception_ptr> errors(jobs);
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t job = next++; job < jobs; job = next++) {
+      try {
+        run(job);
+      } catch (...) {
+        errors[job] = std::current_exception();
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    try {
+      while (helpers.size() + 1 < std::min({jobs, usable_cores(), most_threads})) helpers.emplace_back(work);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+    }
+    work();
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace
+
+Binary Compiler::compile(const Kernel& kernel) const {
+  const Source input = source(kernel);
+  std::string everything = fmt::format("{}\n{}\n{}", entry_format, identity(), input.text);
+  for (const auto& [path, text] : input.headers) everything.append(path).append(text);
+  const std::string key = digest(everything);
+
+  const KernelCache cache;
+  Resources resources{};
+  if (const auto entry = cache.find(key); entry && entry->size() > sizeof resources) {
+    std::memcpy(&resources, entry->data(), sizeof resources);
+    return {entry->substr(sizeof resources), resources.registers, resources.scratch_bytes};
+  }
+  Binary binary = translate(kernel, input);
+  resources = {binary.registers, binary.scratch_bytes};
+  cache.store(key, std::string(reinterpret_cast<const char*>(&resources), sizeof resources) + binary.code);
+  return binary;
+}
+
+std::vector<Binary> compile(std::span<const Kernel> kernels, Target target) {
+  if (kernels.empty()) return {};
+  const auto compiler = make_gpu_compiler(target);
+  const auto first_like = [&](std::size_t index) -> std::size_t {
+    return std::ranges::find(kernels, kernels[index]) - kernels.begin();
+  };
+  std::vector<Binary> binaries(kernels.size());
+  in_parallel(kernels.size(), [&](std::size_t index) {
+    if (first_like(index) == index) binaries[index] = compiler->compile(kernels[index]);
+  });
+  for (std::size_t index = 0; index < kernels.size(); ++index) binaries[index] = binaries[first_like(index)];
+  return binaries;
+}
+
+LoadedKernels::Entry& LoadedKernels::entry(const Kernel& kernel) {
+  const std::string key = digest(fmt::format("{} {} {} {} {}\n{}", kernel.name, kernel.header, kernel.threads,
+                                             kernel.resident_blocks, kernel.type, kernel.prelude));
+  const std::scoped_lock lock(mutex_);
+  if (!compiler_) compiler_ = make_compiler_();
+  return entries_[key];
+}
+
+void LoadedKernels::compile_once(const Kernel& kernel, Entry& entry) {
+  const std::scoped_lock lock(entry.mutex);
+  if (entry.binary.code.empty()) entry.binary = compiler_->compile(kernel);
+}
+
+void LoadedKernels::prepare(std::span<const Kernel> kernels) {
+  std::vector<std::pair<const Kernel*, Entry*>> missing;
+  for (const Kernel& kernel : kernels) {
+    Entry& found = entry(kernel);
+    const std::unique_lock lock(found.mutex, std::try_to_lock);
+    const bool compiled = lock && !found.binary.code.empty();
+    const bool listed = std::ranges::any_of(missing, [&](const auto& job) { return job.second == &found; });
+    if (!compiled && !listed) missing.emplace_back(&kernel, &found);
+  }
+  in_parallel(missing.size(), [&](std::size_t job) { compile_once(*missing[job].first, *missing[job].second); });
+}
+
+void* LoadedKernels::function(const Kernel& kernel, const Loader& load) {
+  Entry& found = entry(kernel);
+  compile_once(kernel, found);
+  const std::scoped_lock lock(found.mutex);
+  if (found.function == nullptr) found.function = load(kernel, found.binary);
+  return found.function;
+}
+
+}  // namespace convolt

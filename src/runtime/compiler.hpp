@@ -1,0 +1,72 @@
+// From kernels to machine code, through the kernel cache. No device is needed.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/program.hpp"
+#include "runtime/source.hpp"
+
+namespace convolt {
+
+struct Binary {
+  std::string code;       // a cubin, an AMD code object or, for the simulator, a shared library
+  int registers = 0;      // of each thread
+  int scratch_bytes = 0;  // of each thread's stack frame: spills, and arrays that could not stay in registers
+};
+
+/// Thread-safe.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  /// From the kernel cache, if it is there.
+  Binary compile(const Kernel& kernel) const;
+
+ private:
+  /// The compiler's name and version, and its options.
+  virtual std::string identity() const = 0;
+  virtual Source source(const Kernel& kernel) const = 0;
+  virtual Binary translate(const Kernel& kernel, const Source& source) const = 0;
+};
+
+/// NVRTC or hipRTC. Throws DeviceError if it is not installed, or does not know the target.
+std::unique_ptr<Compiler> make_gpu_compiler(Target target);
+
+/// The binaries of these kernels, in order, compiled in parallel.
+std::vector<Binary> compile(std::span<const Kernel> kernels, Target target);
+
+/// The kernels of one device. Each is compiled once and loaded once, and stays: a captured graph may refer to it.
+class LoadedKernels {
+ public:
+  using Loader = std::function<void*(const Kernel&, const Binary&)>;
+
+  explicit LoadedKernels(std::function<std::unique_ptr<Compiler>()> make_compiler)
+      : make_compiler_(std::move(make_compiler)) {}
+
+  /// Compiles those that are new, in parallel.
+  void prepare(std::span<const Kernel> kernels);
+  /// What `load` made of the kernel. It is called on this thread, the first time.
+  void* function(const Kernel& kernel, const Loader& load);
+
+ private:
+  struct Entry {
+    std::mutex mutex;
+    Binary binary;
+    void* function = nullptr;
+  };
+
+  Entry& entry(const Kernel& kernel);
+  void compile_once(const Kernel& kernel, Entry& entry);
+
+  std::function<std::unique_ptr<Compiler>()> make_compiler_;
+  std::mutex mutex_;
+  std::unique_ptr<Compiler> compiler_;  // made with the first entry, so that a device's memory works without one
+  std::unordered_map<std::string, Entry> entries_;
+};
+
+}  // namespace convolt

@@ -1,0 +1,167 @@
+// NVRTC and hipRTC, whose interfaces differ in little but their prefix.
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "convolt/device.hpp"
+#include "convolt/error.hpp"
+#include "runtime/compiler.hpp"
+#include "runtime/gpu/library.hpp"
+#include "runtime/log.hpp"
+
+namespace convolt {
+namespace {
+
+using Path = std::filesystem::path;
+
+struct Rtc {
+  Rtc(Library opened, const std::string& prefix, const std::string& code_name) : library(std::move(opened)) {
+    library.bind(create, prefix + "CreateProgram");
+    library.bind(destroy, prefix + "DestroyProgram");
+    library.bind(compile, prefix + "CompileProgram");
+    library.bind(log_size, prefix + "GetProgramLogSize");
+    library.bind(log, prefix + "GetProgramLog");
+    library.bind(code_size, prefix + "Get" + code_name + "Size");
+    library.bind(code, prefix + "Get" + code_name);
+    library.bind(error_text, prefix + "GetErrorString");
+    int (*get_version)(int* major, int* minor) = nullptr;
+    library.bind(get_version, prefix + "Version");
+    get_version(&version.first, &version.second);
+    // The version leaves out the patch level; the file's size tells such builds apart.
+    std::error_code ignored;
+    identity = fmt::format("{} {}.{} {}", prefix, version.first, version.second, file_size(library.path(), ignored));
+  }
+
+  Library library;
+  std::pair<int, int> version;
+  std::string identity;
+  int (*create)(void** program, const char* text, const char* name, int headers, const char* const* header_texts,
+                const char* const* header_paths) = nullptr;
+  int (*destroy)(void** program) = nullptr;
+  int (*compile)(void* program, int count, const char* const* options) = nullptr;
+  int (*log_size)(void* program, std::size_t* size) = nullptr;
+  int (*log)(void* program, char* text) = nullptr;
+  int (*code_size)(void* program, std::size_t* size) = nullptr;
+  int (*code)(void* program, char* bytes) = nullptr;
+  const char* (*error_text)(int status) = nullptr;
+};
+
+/// How one of the two is told what to do, and how its log reports on the result.
+struct Dialect {
+  std::vector<std::string> options;
+  std::vector<std::string_view> register_labels;  // each is followed by a count, and the counts add up
+  std::string_view scratch_label;                 // the next number after it is the size; {} is the kernel's name
+};
+
+int number_after(const std::string& log, std::string_view label) {
+  const std::size_t label_at = log.find(label);
+  if (label_at == std::string::npos) return 0;
+  const std::size_t digits = std::min(log.find_first_of("0123456789", label_at + label.size()), log.size());
+  return static_cast<int>(std::strtol(&log[digits], nullptr, 10));
+}
+
+class RtcCompiler final : public Compiler {
+ public:
+  RtcCompiler(const Rtc& rtc, Target target, Dialect dialect)
+      : rtc_(rtc), target_(target), dialect_(std::move(dialect)) {}
+
+ private:
+  std::string identity() const override {
+    return fmt::format("{} {}", rtc_.identity, fmt::join(dialect_.options, " "));
+  }
+  Source source(const Kernel& kernel) const override { return source_of(kernel, target_, false); }
+
+  Binary translate(const Kernel& kernel, const Source& source) const override {
+    const auto check = [&](int status, std::string_view log = {}) {
+      if (status == 0) return;
+      throw DeviceError(fmt::format("{} does not compile for {}: {}\n{}", kernel.name, to_string(target_),
+                                    rtc_.error_text(status), log));
+    };
+    std::vector<const char*> paths;
+    std::vector<const char*> texts;
+    for (const auto& [path, text] : source.headers) {
+      paths.push_back(path.data());
+      texts.push_back(text.data());
+    }
+    std::vector<const char*> options;
+    for (const std::string& option : dialect_.options) options.push_back(option.c_str());
+
+    void* program = nullptr;
+    check(rtc_.create(&program, source.text.c_str(), "entry.cu", static_cast<int>(paths.size()), texts.data(),
+                      paths.data()));
+    const std::unique_ptr<void*, int (*)(void**)> owner(&program, rtc_.destroy);
+    const auto fetch = [&](auto* get_size, auto* get) {
+      std::size_t size = 0;
+      check(get_size(program, &size));
+      std::string bytes(size, '\0');
+      if (size > 0) check(get(program, bytes.data()));
+      return bytes;
+    };
+    const int status = rtc_.compile(program, static_cast<int>(options.size()), options.data());
+    const std::string log = fetch(rtc_.log_size, rtc_.log);
+    check(status, log.c_str());
+
+    Binary binary{.code = fetch(rtc_.code_size, rtc_.code)};
+    for (const std::string_view label : dialect_.register_labels) binary.registers += number_after(log, label);
+    binary.scratch_bytes = number_after(log, fmt::format(fmt::runtime(dialect_.scratch_label), kernel.name));
+    return binary;
+  }
+
+  const Rtc& rtc_;
+  Target target_;
+  Dialect dialect_;
+};
+
+/// On the loader's path; in NVIDIA's wheels, beside any Python package that has a library loaded; in a toolkit.
+std::vector<Path> nvrtc_candidates() {
+  std::vector<Path> folders{""};
+  for (const Path& loaded : loaded_folders()) {
+    for (Path folder = loaded; folder.has_relative_path(); folder = folder.parent_path()) {
+      if (!folder.filename().string().ends_with("-packages")) continue;
+      const Path newer = folder / "nvidia/cu13/lib";
+      if (std::ranges::find(folders, newer) == folders.end())
+        folders.insert(folders.end(), {newer, folder / "nvidia/cuda_nvrtc/lib"});
+    }
+  }
+  for (const Path toolkit : {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string_view("/usr/local/cuda")}) {
+    if (!toolkit.empty()) folders.push_back(toolkit / "lib64");
+  }
+  std::vector<Path> candidates;
+  for (const Path& folder : folders) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) candidates.push_back(folder / name);
+  }
+  return candidates;
+}
+
+const Rtc& nvrtc() {
+  static const Rtc& rtc = *[] {
+    auto* opened = new Rtc(Library("NVRTC", "CONVOLT_NVRTC", nvrtc_candidates()), "nvrtc", "CUBIN");
+    // NVRTC opens this by its bare name, which finds nothing outside the loader's path unless it is already loaded.
+    const auto builtins = fmt::format("libnvrtc-builtins.so.{}.{}", opened->version.first, opened->version.second);
+    dlopen((opened->library.path().parent_path() / builtins).c_str(), RTLD_LAZY | RTLD_LOCAL);
+    return opened;
+  }();
+  return rtc;
+}
+
+std::unique_ptr<Compiler> make_nvrtc(Target target) {
+  const Rtc& rtc = nvrtc();
+  Dialect dialect{.options = {"-std=c++20", "-default-device", "--ptxas-options=-v",
+                              "-arch=" + to_string(target) + (target.has_wgmma() ? "a" : "")},
+                  .register_labels = {": Used"},
+                  .scratch_label = "Function properties for {}\n"};
+  if (rtc.version >= std::pair(12, 4)) dialect.options.emplace_back("-minimal");
+  if (rtc.version >= std::pair(12, 9)) dialect.options.emplace_back("-no-cache");  // its own cache keeps no log
+  return std::make_unique<RtcCompiler>(rtc, target, std::move(dialect));
+}
+
+}  // namespace
+
+std::unique_ptr<Compiler> make_gpu_compiler(Target target) {
+  if (target.vendor == Vendor::nvidia) return make_nvrtc(target);
+  throw DeviceError(fmt::format("no compiler serves {}", to_string(target)));
+}
+
+}  // namespace convolt

@@ -1,0 +1,80 @@
+// Writes a kernel's entry point, and gathers its headers from those that runtime.cmake embeds.
+#include "runtime/source.hpp"
+
+#include <fmt/format.h>
+
+#include "convolt/error.hpp"
+#include "tile/base.cuh"
+
+extern "C" const char convolt_embedded_sources[];
+
+namespace convolt {
+namespace {
+
+using Headers = decltype(Source::headers);
+
+const Headers& embedded_headers() {
+  static const Headers& headers = *[] {
+    auto* all = new Headers;  // never destroyed: another thread may still be compiling at exit
+    for (const char* next = convolt_embedded_sources; *next != '\0';) {
+      const std::string_view path = next;
+      const std::string_view text = path.data() + path.size() + 1;
+      all->emplace(path, text);
+      next = text.data() + text.size() + 1;
+    }
+    return all;
+  }();
+  return headers;
+}
+
+/// Conditions are not evaluated, so this may gather a header that the compiler will skip.
+void gather_includes(std::string_view text, Headers& found) {
+  constexpr std::string_view directive = "\n#include \"";
+  for (auto at = text.find(directive); at != std::string_view::npos; at = text.find(directive, at)) {
+    at += directive.size();
+    const std::string_view path = text.substr(at, text.find('"', at) - at);
+    const auto header = embedded_headers().find(path);
+    if (header == embedded_headers().end()) throw Error(fmt::format("no embedded header is called '{}'", path));
+    if (found.insert(*header).second) gather_includes(header->second, found);
+  }
+}
+
+std::string entry_declaration(const Kernel& kernel, Target target, bool simulated) {
+  if (simulated) return fmt::format("void {}(const Entry::Arguments& arguments)", kernel.name);
+  if (target.vendor == Vendor::nvidia) {
+    return fmt::format(
+        "__global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Entry::Arguments arguments)",
+        kernel.threads, kernel.resident_blocks, kernel.name);
+  }
+  return fmt::format("__global__ void __launch_bounds__({}) {}(const Entry::Arguments arguments)", kernel.threads,
+                     kernel.name);
+}
+
+}  // namespace
+
+Source source_of(const Kernel& kernel, Target target, bool simulated) {
+  constexpr std::string_view outline = R"(#define CONVOLT_VENDOR {}
+#define CONVOLT_VERSION {}
+{}
+#include "tile/isa.cuh"
+#include "{}"
+namespace convolt::tile {{
+{}
+namespace entry_point {{
+using Entry = {};
+extern "C" {} {{
+  wait_for_previous_kernel();
+  Entry::run(arguments);
+}}
+}}
+}}
+)";
+  Source source;
+  source.text = fmt::format(outline, target.vendor == Vendor::amd ? "amd" : "nvidia", target.version,
+                            simulated ? "#define CONVOLT_SIMULATOR" : "", kernel.header, kernel.prelude, kernel.type,
+                            entry_declaration(kernel, target, simulated));
+  gather_includes(source.text, source.headers);
+  return source;
+}
+
+}  // namespace convolt
