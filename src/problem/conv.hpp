@@ -1,0 +1,20 @@
+// What a convolution's validation, text and reference share.
+#pragma once
+
+#include "convolt/conv.hpp"
+
+namespace convolt {
+
+/// The same geometry, with a value for each of `rank` axes in every list. Throws if a value breaks its rule.
+ConvGeometry expand(const ConvGeometry& geometry, std::size_t rank);
+
+/// The index in `operands(problem)` of the tensor that a pass writes.
+constexpr int written_operand(Pass pass) { return pass == Pass::forward ? 2 : pass == Pass::backward_data ? 0 : 1; }
+
+/// For any pass but backward_bias.
+const View& written_view(const ConvProblem& problem);
+
+/// A packed vector along one axis, broadcast along the others.
+View along_axis(Dims sizes, std::size_t axis);
+
+}  // namespace convolt
