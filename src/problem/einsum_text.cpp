@@ -2,7 +2,7 @@
 #include <map>
 
 #include "problem/checks.hpp"
-#include "problem/einsum.hpp"
+#include "problem/contraction.hpp"
 #include "problem/operation.hpp"
 #include "problem/words.hpp"
 

@@ -24,7 +24,9 @@ using Inputs = std::vector<Input>;
 class Cursor {
  public:
   Cursor(const Input& input, std::int64_t offset, std::int64_t stride)
-      : values_(input.values.data()), period_(std::ssize(input.values)), at_(offset % period_), step_(stride % period_) {}
+      : values_(input.values.data()), period_(std::ssize(input.values)), at_(offset % period_), step_(stride % period_) {
+ if (step_ < 0) step_ += period_;
+}
 
   double next() {
     const double value = values_[at_];
@@ -43,8 +45,7 @@ struct Expected {
   double slack = 0;  // what arithmetic in f32, in any order, may lose
 };
 
-/// A problem's outputs. Those of each written operand are numbered from 0, neighbours in memory next to each other.
-/// Called from many threads at once.
+/// A problem's outputs. Called from many threads at once.
 class Definition {
  public:
   virtual ~Definition() = default;
