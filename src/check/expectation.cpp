@@ -22,7 +22,8 @@ constexpr double cost_of_visit = 200;          // in multiplications
 constexpr std::int64_t widest_gap = 1 << 14;   // elements; samples further apart are read back separately
 
 /// `wanted` indices under `count`, or all of them: the first, the last, and a random run in each stretch between.
-std::vector<std::int64_t> spread(std::int64_t count, std::int64_t wanted, std::int64_t stretches, std::mt19937_64& random) {
+std::vector<std::int64_t> spread(std::int64_t count, std::int64_t wanted, std::int64_t stretches,
+                                 std::mt19937_64& random) {
   if (wanted >= count) stretches = 1;
   const std::int64_t length = std::min(wanted, count) / stretches;
   std::vector<std::int64_t> indices;
@@ -52,7 +53,8 @@ std::uint32_t bits_at(const std::vector<std::byte>& bytes, std::int64_t index, D
 
 bool is_right(float got, reference::Expected expected, DataType dtype) {
   if (std::isnan(expected.value)) return std::isnan(got);
-  return got >= round_to(dtype, expected.value - expected.slack) && got <= round_to(dtype, expected.value + expected.slack);
+  return got >= round_to(dtype, expected.value - expected.slack) &&
+         got <= round_to(dtype, expected.value + expected.slack);
 }
 
 double share_of_allowed(float got, reference::Expected expected, DataType dtype) {
@@ -114,7 +116,8 @@ Expectation::Output Expectation::sample(int operand, const reference::Definition
   const std::int64_t count = output.space.count();
   if (count == 0) return output;
   const double cost = definition.cost(operand) + cost_of_visit;
-  const auto affordable = static_cast<std::int64_t>(std::clamp<double>(options.effort / cost, fewest_evaluated, 0x1p40));
+  const auto affordable =
+      static_cast<std::int64_t>(std::clamp<double>(options.effort / cost, fewest_evaluated, 0x1p40));
 
   std::mt19937_64 random(options.seed);
   const auto seen = spread(count, std::max(affordable, runs * run_length), runs, random);
@@ -177,7 +180,8 @@ void Expectation::judge(const Output& output, const Reader& read, Verdict& verdi
         ++verdict.compared;
         verdict.error = std::max(verdict.error, share_of_allowed(got, sample->expected, dtype));
       }
-      if (!poisoned && (sample->evaluated ? is_right(got, sample->expected, dtype) : !finite_ || !std::isnan(got))) continue;
+      if (!poisoned && (sample->evaluated ? is_right(got, sample->expected, dtype) : !finite_ || !std::isnan(got)))
+        continue;
       mistakes.add(order.coordinates(sample->index), name, got,
                    (sample->evaluated ? fmt::format("{:.8g}", sample->expected.value) : "a number") +
                        (poisoned ? " (it was not written, or came from memory outside the inputs)" : ""));

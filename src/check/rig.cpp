@@ -59,7 +59,8 @@ Verdict Rig::check(const Subject& subject) {
       fenced.push_back({operands[operand].name, address(operand), bytes_of(operands[operand])});
     }
   }
-  for (const auto& [name, start, bytes] : fenced) backend_.fill(start - fence_bytes, poison_byte, bytes + 2 * fence_bytes);
+  for (const auto& [name, start, bytes] : fenced)
+    backend_.fill(start - fence_bytes, poison_byte, bytes + 2 * fence_bytes);
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
     if (operands[operand].access != Access::read) fill(operand);
   }

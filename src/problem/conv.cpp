@@ -63,7 +63,8 @@ std::int64_t output_extent(std::int64_t input, std::int64_t taps, const ConvGeom
     refuse("input: has extent {}, but at stride {} must be from 1 to {}", input, stride, max_elements / stride);
   }
   const std::int64_t whole = (input - 1) * stride + reach + extra;
-  if (padding >= whole) refuse("pad: trims {} positions from spatial axis {}, but it has only {}", padding, axis, whole);
+  if (padding >= whole)
+    refuse("pad: trims {} positions from spatial axis {}, but it has only {}", padding, axis, whole);
   return whole - padding;
 }
 

@@ -44,13 +44,13 @@ std::string shape_text(const ConvProblem& problem) {
   }
   const ConvGeometry geometry = expand(problem.geometry, y.size() - 2);
   const ConvGeometry usual = expand({}, y.size() - 2);
-  return fmt::format(
-      "{} n={} c={} k={}{} input={} filter={}{}{}{}{}{}", geometry.transposed ? "conv_transpose" : "conv", y[0],
-      problem.x.sizes[1], y[1], axes_text("groups", {geometry.groups}, {1}), dims_text(spatial(problem.x)),
-      dims_text(spatial(problem.w)), axes_text("stride", geometry.stride, usual.stride),
-      axes_text("pad", geometry.pad, usual.pad), axes_text("pad_end", geometry.pad_end, geometry.pad),
-      axes_text("dilation", geometry.dilation, usual.dilation),
-      axes_text("output_pad", geometry.output_pad, usual.output_pad));
+  return fmt::format("{} n={} c={} k={}{} input={} filter={}{}{}{}{}{}",
+                     geometry.transposed ? "conv_transpose" : "conv", y[0], problem.x.sizes[1], y[1],
+                     axes_text("groups", {geometry.groups}, {1}), dims_text(spatial(problem.x)),
+                     dims_text(spatial(problem.w)), axes_text("stride", geometry.stride, usual.stride),
+                     axes_text("pad", geometry.pad, usual.pad), axes_text("pad_end", geometry.pad_end, geometry.pad),
+                     axes_text("dilation", geometry.dilation, usual.dilation),
+                     axes_text("output_pad", geometry.output_pad, usual.output_pad));
 }
 
 }  // namespace

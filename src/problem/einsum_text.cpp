@@ -1,8 +1,9 @@
 // The line `einsum`, read and printed.
 #include <map>
+#include <utility>
 
 #include "problem/checks.hpp"
-#include "problem/contraction.hpp"
+#include "problem/einsum.hpp"
 #include "problem/operation.hpp"
 #include "problem/words.hpp"
 
@@ -52,21 +53,23 @@ std::vector<Problem> read_einsum(Words& words, const TextDefaults& line) {
 }
 
 std::string text_of(const ContractionProblem& problem) {
+  const Einsum einsum = parse_einsum(problem.equation, problem.a.sizes, problem.b.sizes);
   std::string text = "einsum";
   std::string extents;
   std::string views;
-  const auto add_operand = [&](std::string_view key, std::string_view indices, const View& view) {
+  const auto add_operand = [&](std::string_view key, std::string_view indices, View view) {
     text += fmt::format(" {}={}", key, indices.empty() ? no_indices : indices);
     for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+      const std::int64_t extent = einsum.extents.at(indices[axis]);
+      if (std::exchange(view.sizes[axis], extent) != extent) view.strides[axis] = 0;  // it broadcasts
       if (extents.find({indices[axis], ':'}) != std::string::npos) continue;
-      extents += fmt::format("{}{}:{}", extents.empty() ? " extents=" : ",", indices[axis], view.sizes[axis]);
+      extents += fmt::format("{}{}:{}", extents.empty() ? " extents=" : ",", indices[axis], extent);
     }
     views += view_text(key, view, packed(view.sizes));
   };
-  const Equation equation = parse_equation(problem.equation);
-  add_operand("a", equation.a, problem.a);
-  add_operand("b", equation.b, problem.b);
-  add_operand("out", equation.e, problem.e);
+  add_operand("a", einsum.indices[0], problem.a);
+  add_operand("b", einsum.indices[1], problem.b);
+  add_operand("out", einsum.indices[2], problem.e);
   return fmt::format("{}{} dtype={}{}{}", text, extents, name_of(problem.dtype), views,
                      epilogue_text(problem.epilogue, epilogue_target(problem), problem.d));
 }

@@ -121,7 +121,9 @@ std::int64_t Words::integer(std::string_view key, std::optional<std::int64_t> ot
   return otherwise && !find(key) ? *otherwise : parse_integer(key, text(key));
 }
 
-double Words::real(std::string_view key, double otherwise) { return find(key) ? parse_real(key, text(key)) : otherwise; }
+double Words::real(std::string_view key, double otherwise) {
+  return find(key) ? parse_real(key, text(key)) : otherwise;
+}
 
 Dims Words::dims(std::string_view key, std::optional<Dims> otherwise) {
   return otherwise && !find(key) ? *std::move(otherwise) : parse_dims(key, text(key));

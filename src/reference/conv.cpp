@@ -71,8 +71,9 @@ class Convolution final : public Definition {
 
   Sum fine_sum(const Dims& at) const {
     const std::int64_t first_channel = at[1] / fine_channels_ * coarse_channels_;
-    Nest nest{.start = {offset_of(coarse_, {at[0], first_channel}), offset_of(w_, {first_channel, at[1] % fine_channels_})},
-              .loops = {{coarse_channels_, {coarse_.strides[1], w_.strides[0]}}}};
+    Nest nest{
+        .start = {offset_of(coarse_, {at[0], first_channel}), offset_of(w_, {first_channel, at[1] % fine_channels_})},
+        .loops = {{coarse_channels_, {coarse_.strides[1], w_.strides[0]}}}};
     for (std::size_t axis = 2; axis < at.size(); ++axis) {
       add_axis(nest, w_.sizes[axis], [&](std::int64_t tap) -> std::optional<Pair> {
         const std::int64_t stride = geometry_.stride[axis - 2];

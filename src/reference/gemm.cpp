@@ -1,5 +1,5 @@
 // The definitions of the GEMM over descriptors and of contraction.
-#include "problem/contraction.hpp"
+#include "problem/einsum.hpp"
 #include "reference/product.hpp"
 
 namespace convolt::reference {
@@ -45,16 +45,16 @@ class Contraction final : public Definition {
  public:
   Contraction(const ContractionProblem& problem, const Inputs& inputs, bool exact)
       : problem_(problem), inputs_(inputs), exact_(exact) {
-    const Equation equation = parse_equation(problem.equation);
+    const auto indices = parse_einsum(problem.equation, problem.a.sizes, problem.b.sizes).indices;
     const auto loop_of = [&](char index) {
       Nest::Loop loop{.count = 1};
-      follow(index, equation.a, problem.a, loop.count, loop.step.a);
-      follow(index, equation.b, problem.b, loop.count, loop.step.b);
+      follow(index, indices[0], problem.a, loop.count, loop.step.a);
+      follow(index, indices[1], problem.b, loop.count, loop.step.b);
       return loop;
     };
-    for (const char index : equation.e) kept_.push_back(loop_of(index).step);
-    std::string seen = equation.e;
-    for (const char index : equation.a + equation.b) {
+    for (const char index : indices[2]) kept_.push_back(loop_of(index).step);
+    std::string seen = indices[2];
+    for (const char index : indices[0] + indices[1]) {
       if (seen.find(index) == std::string::npos) summed_.push_back(loop_of(index));
       seen += index;
     }
@@ -78,7 +78,8 @@ class Contraction final : public Definition {
 
  private:
   /// An index that an operand repeats walks its diagonal; an extent of 1 broadcasts.
-  static void follow(char index, const std::string& indices, const View& view, std::int64_t& count, std::int64_t& step) {
+  static void follow(char index, const std::string& indices, const View& view, std::int64_t& count,
+                     std::int64_t& step) {
     for (std::size_t axis = 0; axis < indices.size(); ++axis) {
       if (indices[axis] != index || view.sizes[axis] == 1) continue;
       count = view.sizes[axis];

@@ -72,7 +72,7 @@ Expected accumulated(const Sum& sum, DataType dtype, bool exact) {
   // Partial sums are about this large, and their rounding errors add up as a random walk does.
   const double size = std::sqrt(sum.squares) + std::abs(sum.total);
   double share = f32_step * (4 + 2 * std::sqrt(sum.terms));
-  if (dtype != DataType::f32) share *= 8;         // matrix units truncate, so their errors lean one way
+  if (dtype != DataType::f32) share *= 8;        // matrix units truncate, so their errors lean one way
   if (dtype == DataType::tf32) share += 0x1p-9;  // each factor keeps 10 bits of mantissa
   return {sum.total, share * size};
 }

@@ -24,9 +24,12 @@ using Inputs = std::vector<Input>;
 class Cursor {
  public:
   Cursor(const Input& input, std::int64_t offset, std::int64_t stride)
-      : values_(input.values.data()), period_(std::ssize(input.values)), at_(offset % period_), step_(stride % period_) {
- if (step_ < 0) step_ += period_;
-}
+      : values_(input.values.data()),
+        period_(std::ssize(input.values)),
+        at_(offset % period_),
+        step_(stride % period_) {
+    if (step_ < 0) step_ += period_;
+  }
 
   double next() {
     const double value = values_[at_];

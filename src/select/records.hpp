@@ -12,4 +12,7 @@ namespace convolt {
 /// Never throws: a record that cannot be read is no record.
 std::optional<Algorithm> recorded_algorithm(const Problem& problem, const Chip& chip);
 
+/// Replaces the record of this problem and its like. False if the cache folder would not take it.
+bool record_algorithm(const Problem& problem, const Chip& chip, const Algorithm& algorithm);
+
 }  // namespace convolt
