@@ -25,20 +25,27 @@ Subject subject_of(const Plan& plan) {
 void Rig::load(const Expectation& expectation) {
   expectation_ = &expectation;
   const std::vector<Operand>& operands = expectation.operands();
-  offsets_.clear();
+  const auto misalignment = [](const Operand& operand) { return operand.view.alignment % 16; };  // the worst allowed
+  const auto room = [&](const Operand& operand) {
+    return (misalignment(operand) + bytes_of(operand) + 2 * fence_bytes - 1) / fence_bytes * fence_bytes;
+  };
   copy_bytes_ = fence_bytes;
-  for (const Operand& operand : operands) {
-    const int misalignment = operand.view.alignment % 16;  // exactly as bad as the view allows
-    offsets_.push_back(copy_bytes_ + misalignment);
-    copy_bytes_ += (bytes_of(operand) + misalignment + 2 * fence_bytes - 1) / fence_bytes * fence_bytes;
-  }
+  for (const Operand& operand : operands) copy_bytes_ += room(operand);
   const bool gpu = device_.kind == DeviceKind::cuda || device_.kind == DeviceKind::hip;
   const std::int64_t cold_bytes = caches_to_fill * backend_.chip().cache_bytes;
   copies_ = gpu ? std::min((cold_bytes + copy_bytes_ - 1) / copy_bytes_, most_copies) : 1;
   copies_ = std::max<std::int64_t>(copies_, 1);
   copied_ = false;
 
-  backend_.fill(reserve(arena_, copies_ * copy_bytes_), poison_byte, copy_bytes_);
+  starts_.clear();
+  unfenced_.clear();
+  std::byte* next = fenced_ ? reserve(arena_, copies_ * copy_bytes_) + fence_bytes : nullptr;
+  if (fenced_) backend_.fill(arena_.data(), poison_byte, copy_bytes_);
+  for (const Operand& operand : operands) {
+    if (!fenced_) next = reserve(unfenced_.emplace_back(), misalignment(operand) + bytes_of(operand));
+    starts_.push_back(next + misalignment(operand));
+    if (fenced_) next += room(operand);
+  }
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
     if (operands[operand].access == Access::read && expectation.home(operand) == operand) fill(operand);
   }
@@ -47,20 +54,21 @@ void Rig::load(const Expectation& expectation) {
 Verdict Rig::check(const Subject& subject) {
   const std::vector<Operand>& operands = expectation_->operands();
   const auto workspace_bytes = static_cast<std::int64_t>(subject.workspace);
-  std::byte* workspace = reserve(workspace_, workspace_bytes + 2 * fence_bytes) + fence_bytes;
-  struct Fenced {
+  const std::int64_t fence = fenced_ ? fence_bytes : 0;
+  std::byte* workspace = reserve(workspace_, workspace_bytes + 2 * fence) + fence;
+  struct Region {
     std::string_view name;
     std::byte* start;
     std::int64_t bytes;
   };
-  std::vector<Fenced> fenced{{"the workspace", workspace, workspace_bytes}};
+  std::vector<Region> regions{{"the workspace", workspace, workspace_bytes}};
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
     if (operands[operand].access != Access::read) {
-      fenced.push_back({operands[operand].name, address(operand), bytes_of(operands[operand])});
+      regions.push_back({operands[operand].name, address(operand), bytes_of(operands[operand])});
     }
   }
-  for (const auto& [name, start, bytes] : fenced)
-    backend_.fill(start - fence_bytes, poison_byte, bytes + 2 * fence_bytes);
+  for (const auto& [name, start, bytes] : regions)
+    if (bytes + fence > 0) backend_.fill(start - fence, poison_byte, bytes + 2 * fence);
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
     if (operands[operand].access != Access::read) fill(operand);
   }
@@ -71,9 +79,9 @@ Verdict Rig::check(const Subject& subject) {
   Verdict verdict = expectation_->judge([&](int operand, std::int64_t offset, std::span<std::byte> destination) {
     backend_.copy(destination.data(), address(operand) + offset, destination.size());
   });
-  for (const auto& [name, start, bytes] : fenced) {
-    if (!intact(start - fence_bytes)) verdict.fault = std::string(name) + " was written before its start";
-    if (!intact(start + bytes)) verdict.fault = std::string(name) + " was written past its end";
+  for (const auto& [name, start, bytes] : regions) {
+    if (fenced_ && !intact(start - fence_bytes)) verdict.fault = std::string(name) + " was written before its start";
+    if (fenced_ && !intact(start + bytes)) verdict.fault = std::string(name) + " was written past its end";
   }
   return verdict;
 }
@@ -93,9 +101,8 @@ std::vector<double> Rig::time(const Subject& subject, int samples, bool glance) 
 }
 
 std::byte* Rig::reserve(Buffer& buffer, std::int64_t bytes) {
-  // The simulator checks accesses against allocations, which spare room would blunt.
   const auto size = static_cast<std::int64_t>(buffer.size());
-  if (size < bytes || (size > bytes && device_.kind == DeviceKind::sim)) {
+  if (size < bytes || (size > bytes && !fenced_)) {
     buffer = {};
     buffer = Buffer(device_, bytes);
   }
@@ -103,12 +110,12 @@ std::byte* Rig::reserve(Buffer& buffer, std::int64_t bytes) {
 }
 
 std::byte* Rig::address(int operand, std::int64_t copy) const {
-  return static_cast<std::byte*>(arena_.data()) + copy * copy_bytes_ + offsets_[expectation_->home(operand)];
+  return starts_[expectation_->home(operand)] + copy * copy_bytes_;
 }
 
 std::vector<const void*> Rig::addresses(std::int64_t copy) const {
   std::vector<const void*> all;
-  for (int operand = 0; operand < std::ssize(offsets_); ++operand) all.push_back(address(operand, copy));
+  for (int operand = 0; operand < std::ssize(starts_); ++operand) all.push_back(address(operand, copy));
   return all;
 }
 

@@ -20,7 +20,8 @@ Subject subject_of(const Plan& plan);
 
 class Rig {
  public:
-  explicit Rig(const Device& device) : device_(device), backend_(backend(device)) {}
+  explicit Rig(const Device& device)
+      : device_(device), backend_(backend(device)), fenced_(device.kind != DeviceKind::sim) {}
 
   /// Lays out and fills the operands. The expectation must last until the next is loaded.
   void load(const Expectation& expectation);
@@ -43,10 +44,12 @@ class Rig {
 
   Device device_;
   Backend& backend_;
+  bool fenced_;  // the simulator needs none: it checks each access, reads too, against allocations of the exact size
   const Expectation* expectation_ = nullptr;
   Buffer arena_;
   Buffer workspace_;
-  std::vector<std::int64_t> offsets_;  // of each operand, in bytes
+  std::vector<Buffer> unfenced_;
+  std::vector<std::byte*> starts_;  // of each operand
   std::int64_t copy_bytes_ = 0;
   std::int64_t copies_ = 1;
   bool copied_ = false;

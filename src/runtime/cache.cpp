@@ -50,10 +50,10 @@ class File {
 };
 
 /// Everything is reached through the open folder, so that it cannot be swapped for another once it has been checked.
-File open_kernels(const std::filesystem::path& directory) {
+File open_folder(const std::filesystem::path& directory, const char* folder) {
   const File parent(AT_FDCWD, directory.c_str(), O_PATH | O_DIRECTORY);
   const bool open_to_all = (parent.status().st_mode & (S_IWOTH | S_ISVTX)) == S_IWOTH;
-  return {open_to_all ? -1 : parent.descriptor(), "kernels", O_RDONLY | O_DIRECTORY};
+  return {open_to_all ? -1 : parent.descriptor(), folder, O_RDONLY | O_DIRECTORY};
 }
 
 std::string checksum(const std::string& key, std::string_view contents) { return digest(key + digest(contents)); }
@@ -101,7 +101,7 @@ std::string digest(std::string_view text) {
 }
 
 std::optional<std::string> KernelCache::find(const std::string& key) const {
-  const File folder = open_kernels(directory_);
+  const File folder = open_folder(directory_, folder_);
   if (!folder.trusted()) return std::nullopt;
   const File file(folder.descriptor(), key.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   const std::int64_t size = file.status().st_size;
@@ -120,8 +120,8 @@ void KernelCache::store(const std::string& key, std::string_view contents) const
   std::error_code ignored;
   std::filesystem::create_directories(directory_.parent_path(), ignored);
   mkdir(directory_.c_str(), 0755);
-  mkdir((directory_ / "kernels").c_str(), 0755);
-  const File folder = open_kernels(directory_);
+  mkdir((directory_ / folder_).c_str(), 0755);
+  const File folder = open_folder(directory_, folder_);
   if (!folder.trusted()) return;
 
   // No fsync: an entry that a power cut leaves short fails its checksum.

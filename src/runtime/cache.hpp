@@ -17,9 +17,10 @@ std::string digest(std::string_view text);
 
 class KernelCache {
  public:
-  /// Keeps entries in `directory`/kernels, and drops the least recently used when they pass `capacity` bytes.
-  explicit KernelCache(std::filesystem::path directory = cache_directory(), std::int64_t capacity = 1 << 30)
-      : directory_(std::move(directory)), capacity_(capacity) {}
+  /// Keeps entries in `directory`/`folder`, and drops the least recently used when they pass `capacity` bytes.
+  explicit KernelCache(std::filesystem::path directory = cache_directory(), std::int64_t capacity = 1 << 30,
+                       const char* folder = "kernels")
+      : directory_(std::move(directory)), capacity_(capacity), folder_(folder) {}
 
   /// `key` is a digest.
   std::optional<std::string> find(const std::string& key) const;
@@ -28,6 +29,7 @@ class KernelCache {
  private:
   std::filesystem::path directory_;
   std::int64_t capacity_;
+  const char* folder_;
 };
 
 }  // namespace convolt

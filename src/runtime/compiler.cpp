@@ -2,14 +2,12 @@
 #include "runtime/compiler.hpp"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <thread>
 
 #include "runtime/cache.hpp"
+#include "runtime/parallel.hpp"
 
 namespace convolt {
 namespace {
@@ -20,38 +18,6 @@ struct Resources {
   int scratch_bytes;
 };
 constexpr int entry_format = 1;
-
-std::size_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-/// Runs every job, even if some throw, and then rethrows the first one's error.
-void in_parallel(std::size_t jobs, const std::function<void(std::size_t)>& run) {
-  constexpr std::size_t most_threads = 32;  // a compile takes a few hundred megabytes
-  std::vector<std::exception_ptr> errors(jobs);
-  std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    for (std::size_t job = next++; job < jobs; job = next++) {
-      try {
-        run(job);
-      } catch (...) {
-        errors[job] = std::current_exception();
-      }
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    try {
-      while (helpers.size() + 1 < std::min({jobs, usable_cores(), most_threads})) helpers.emplace_back(work);
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
-    }
-    work();
-  }
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
-}
 
 }  // namespace
 
@@ -80,7 +46,7 @@ std::vector<Binary> compile(std::span<const Kernel> kernels, Target target) {
     return std::ranges::find(kernels, kernels[index]) - kernels.begin();
   };
   std::vector<Binary> binaries(kernels.size());
-  in_parallel(kernels.size(), [&](std::size_t index) {
+  parallel_for(kernels.size(), [&](std::size_t index) {
     if (first_like(index) == index) binaries[index] = compiler->compile(kernels[index]);
   });
   for (std::size_t index = 0; index < kernels.size(); ++index) binaries[index] = binaries[first_like(index)];
@@ -109,7 +75,7 @@ void LoadedKernels::prepare(std::span<const Kernel> kernels) {
     const bool listed = std::ranges::any_of(missing, [&](const auto& job) { return job.second == &found; });
     if (!compiled && !listed) missing.emplace_back(&kernel, &found);
   }
-  in_parallel(missing.size(), [&](std::size_t job) { compile_once(*missing[job].first, *missing[job].second); });
+  parallel_for(missing.size(), [&](std::size_t job) { compile_once(*missing[job].first, *missing[job].second); });
 }
 
 void* LoadedKernels::function(const Kernel& kernel, const Loader& load) {

@@ -17,7 +17,8 @@ std::size_t usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-void parallel_for(std::size_t jobs, const std::function<void(std::size_t)>& job, std::size_t most_threads) {
+void parallel_for(std::size_t jobs, const std::function<void(std::size_t)>& job) {
+  constexpr std::size_t most_threads = 32;  // a compile takes a few hundred megabytes
   std::vector<std::exception_ptr> errors(jobs);
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {

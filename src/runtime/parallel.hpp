@@ -10,6 +10,6 @@ namespace convolt {
 std::size_t usable_cores();
 
 /// Calls `job` for each index under `jobs`, started in order. Throws the error of the lowest index that had one.
-void parallel_for(std::size_t jobs, const std::function<void(std::size_t)>& job, std::size_t most_threads = 32);
+void parallel_for(std::size_t jobs, const std::function<void(std::size_t)>& job);
 
 }  // namespace convolt

@@ -45,10 +45,17 @@ std::string key_of(const ConvProblem& problem) {
   return key;
 }
 
-std::string key_of(GemmProblem problem) {
-  problem.epilogue = {};
-  problem.d.clear();
-  return to_string(Problem(std::move(problem)));
+std::string key_of(const GemmProblem& problem) {
+  std::string key = fmt::format("gemm {}", name_of(problem.dtype));
+  for (const Descriptor* descriptor : {&problem.a, &problem.b, &problem.e}) {
+    const View& view = descriptor->view();
+    key +=
+        fmt::format(" lengths {} align {} over", fmt::join(descriptor->lengths(), "x"), std::min(view.alignment, 16));
+    for (std::size_t axis = 0; axis < view.sizes.size(); ++axis) {
+      if (view.sizes[axis] > 1) key += fmt::format(" {}*{}", view.sizes[axis], view.strides[axis]);
+    }
+  }
+  return key;
 }
 
 std::string key_of(const ContractionProblem& problem) { return key_of(gemm_problem(problem)); }
