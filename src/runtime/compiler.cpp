@@ -78,12 +78,27 @@ void LoadedKernels::prepare(std::span<const Kernel> kernels) {
   parallel_for(missing.size(), [&](std::size_t job) { compile_once(*missing[job].first, *missing[job].second); });
 }
 
-void* LoadedKernels::function(const Kernel& kernel, const Loader& load) {
-  Entry& found = entry(kernel);
-  compile_once(kernel, found);
-  const std::scoped_lock lock(found.mutex);
-  if (found.function == nullptr) found.function = load(kernel, found.binary);
-  return found.function;
+LoadedLaunches LoadedKernels::load(Program program, Target target, const Loader& loader) {
+  for (const auto& step : program.steps) check_launch(std::get<Launch>(step), target);
+  prepare(kernels_of(program));
+  LoadedLaunches launches;
+  for (auto& step : program.steps) {
+    auto& launch = std::get<Launch>(step);
+    if (launch.blocks == 0) continue;
+    Entry& found = entry(launch.kernel);
+    const std::scoped_lock lock(found.mutex);
+    if (found.function == nullptr) found.function = loader(launch.kernel, found.binary);
+    launches.emplace_back(std::move(launch), found.function);
+  }
+  return launches;
+}
+
+void write_arguments(const Launch& launch, const Bindings& bindings, void* arguments) {
+  std::memcpy(arguments, launch.arguments.data(), launch.arguments.size());
+  for (const Launch::Pointer& pointer : launch.pointers) {
+    const void* address = bindings[pointer.address];
+    std::memcpy(static_cast<std::byte*>(arguments) + pointer.at, static_cast<const void*>(&address), sizeof address);
+  }
 }
 
 }  // namespace convolt

@@ -40,6 +40,12 @@ std::unique_ptr<Compiler> make_gpu_compiler(Target target);
 /// The binaries of these kernels, in order, compiled in parallel.
 std::vector<Binary> compile(std::span<const Kernel> kernels, Target target);
 
+/// Launches, each with its kernel's loaded function.
+using LoadedLaunches = std::vector<std::pair<Launch, void*>>;
+
+/// Copies a launch's arguments to `arguments`, with its pointers filled in.
+void write_arguments(const Launch& launch, const Bindings& bindings, void* arguments);
+
 /// The kernels of one device. Each is compiled once and loaded once, and stays: a captured graph may refer to it.
 class LoadedKernels {
  public:
@@ -50,8 +56,8 @@ class LoadedKernels {
 
   /// Compiles those that are new, in parallel.
   void prepare(std::span<const Kernel> kernels);
-  /// What `load` made of the kernel. It is called on this thread, the first time.
-  void* function(const Kernel& kernel, const Loader& load);
+  /// Checks the launches, and leaves out empty ones. `loader` is called on this thread, for kernels that are new.
+  LoadedLaunches load(Program program, Target target, const Loader& loader);
 
  private:
   struct Entry {

@@ -9,6 +9,7 @@
 
 #include "convolt/error.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/gpu/gpu.hpp"
 #include "runtime/simulator/simulator.hpp"
 
 namespace convolt {
@@ -24,10 +25,19 @@ int whole_number(std::string_view text, int base = 10) {
 std::unique_ptr<Backend> open(const Device& device) {
   switch (device.kind) {
     case DeviceKind::cpu:
-      if (device.index != 0) throw DeviceError(fmt::format("there is no device cpu:{}; use cpu", device.index));
+      if (device.index != 0) throw DeviceError("all processors are the one device cpu");
       return make_cpu_backend();
     case DeviceKind::sim: return sim::make_backend(device.simulated);
+    case DeviceKind::cuda: return make_cuda_backend(device.index);
     default: throw DeviceError(fmt::format("there is no device {}", to_string(device)));
+  }
+}
+
+/// A GPU that cannot be used is no error until somebody asks for it by name.
+void unless_device_error(const std::function<void()>& attempt) {
+  try {
+    attempt();
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
@@ -77,7 +87,24 @@ std::string to_string(const Device& device) {
   return fmt::format("{}:{}", name_of(device.kind), device.index);
 }
 
-std::vector<Device> devices() { return {Device{}}; }
+std::vector<Device> devices() {
+  static const std::vector<Device> found = [] {
+    std::vector<Device> usable;
+    for (const auto& [kind, count] : {std::pair(DeviceKind::cuda, &cuda_device_count)}) {
+      unless_device_error([&] {
+        for (int index = 0; index < count(); ++index) {
+          unless_device_error([&] {
+            backend({kind, index});
+            usable.push_back({kind, index});
+          });
+        }
+      });
+    }
+    usable.emplace_back();
+    return usable;
+  }();
+  return found;
+}
 
 Backend& backend(const Device& device) {
   struct Opened {
@@ -90,7 +117,11 @@ Backend& backend(const Device& device) {
   for (const auto& [known, found] : opened.backends) {
     if (known == device) return *found;
   }
-  return *opened.backends.emplace_back(device, open(device)).second;
+  try {
+    return *opened.backends.emplace_back(device, open(device)).second;
+  } catch (const DeviceError& error) {
+    throw DeviceError(fmt::format("device {} is not available: {}", to_string(device), error.what()));
+  }
 }
 
 Target target_of(const Device& device) { return backend(device).chip().target; }

@@ -54,35 +54,28 @@ Allocations& allocations() {
 
 class SimulatedProgram final : public Executable {
  public:
-  SimulatedProgram(Program program, Target target, LoadedKernels& kernels) : target_(target) {
-    for (auto& step : program.steps) {
-      auto& launch = std::get<Launch>(step);
-      check_launch(launch, target);
-      void* entry = kernels.function(launch.kernel, load_host_binary);
-      steps_.emplace_back(std::move(launch), reinterpret_cast<decltype(Grid::entry)>(entry));
-    }
-  }
+  SimulatedProgram(Target target, LoadedLaunches launches) : target_(target), launches_(std::move(launches)) {}
 
   void run(const Bindings& bindings, Stream /*stream*/) const override {
-    for (const auto& [launch, entry] : steps_) {
-      alignas(64) u8 arguments[max_argument_bytes];
-      std::memcpy(arguments, launch.arguments.data(), launch.arguments.size());
-      Grid grid{.launch = launch, .target = target_, .entry = entry, .arguments = {arguments, launch.arguments.size()}};
-      const auto bind = [&](Address address) {
+    for (const auto& [launch, entry] : launches_) {
+      alignas(128) u8 arguments[max_argument_bytes];
+      write_arguments(launch, bindings, arguments);
+      Grid grid{.launch = launch,
+                .target = target_,
+                .entry = reinterpret_cast<decltype(Grid::entry)>(entry),
+                .arguments = {arguments, launch.arguments.size()}};
+      const auto admit = [&](Address address) {
         const void* base = bindings[{.operand = address.operand}];
         if (const auto buffer = allocations().around(base); !buffer.empty()) {
           grid.buffers.push_back(buffer);
         } else if (base != nullptr) {
           grid.has_foreign_buffers = true;
         }
-        return static_cast<u8*>(bindings[address]);
       };
-      for (const Launch::Pointer& pointer : launch.pointers) {
-        const u8* address = bind(pointer.address);
-        std::memcpy(arguments + pointer.at, static_cast<const void*>(&address), sizeof address);
-      }
+      for (const Launch::Pointer& pointer : launch.pointers) admit(pointer.address);
       for (const Launch::Map& map : launch.maps) {
-        const MappedTensor tensor{bind(map.address), &map.spec};
+        admit(map.address);
+        const MappedTensor tensor{static_cast<u8*>(bindings[map.address]), &map.spec};
         check_map_address(launch, tensor.base);
         std::memcpy(arguments + map.at, &tensor, sizeof tensor);
       }
@@ -92,7 +85,7 @@ class SimulatedProgram final : public Executable {
 
  private:
   Target target_;
-  std::vector<std::pair<Launch, decltype(Grid::entry)>> steps_;
+  LoadedLaunches launches_;
 };
 
 /// A slice of the real chip, so small that a persistent kernel's loop goes round even on a small problem.
@@ -125,8 +118,8 @@ class Simulator final : public Backend {
   void prepare(std::span<const Kernel> kernels) override { kernels_.prepare(kernels); }
 
   std::unique_ptr<Executable> load(Program program) override {
-    prepare(kernels_of(program));
-    return std::make_unique<SimulatedProgram>(std::move(program), chip_.target, kernels_);
+    return std::make_unique<SimulatedProgram>(chip_.target,
+                                              kernels_.load(std::move(program), chip_.target, load_host_binary));
   }
 
   /// The simulation's own time, which says nothing of the real chip's. One run stands for every sample.

@@ -1,0 +1,35 @@
+// Compiling for a GPU that is not there.
+#include "runtime/compiler.hpp"
+
+#include <gmock/gmock.h>
+
+#include "convolt/error.hpp"
+#include "small_kernel.hpp"
+
+namespace convolt {
+namespace {
+
+TEST(Compiler, ReportsRegistersAndScratch) {
+  const Kernel lean = SmallKernel{"store(out + t, load<float>(in + t));"}.kernel();
+  const Kernel indexed = SmallKernel{R"(
+    auto values = load<Vector<float, 256>>(in + 256 * t);
+    values[static_cast<int>(values[0])] = 1;
+    store(out + t, values[static_cast<int>(values[1])]);)"}
+                             .kernel();
+  for (const Target target : {sm_90}) {
+    const std::vector<Binary> binaries = compile(std::vector{lean, indexed, lean}, target);
+    EXPECT_THAT(binaries[0].code, testing::StartsWith("\177ELF"));
+    EXPECT_THAT(binaries[0].registers, testing::AllOf(testing::Gt(0), testing::Lt(32)));
+    EXPECT_EQ(binaries[0].scratch_bytes, 0);
+    EXPECT_GE(binaries[1].scratch_bytes, 1024);
+    EXPECT_EQ(binaries[2].code, binaries[0].code);
+  }
+}
+
+TEST(Compiler, ShowsItsLogWhenAKernelIsWrong) {
+  EXPECT_THAT([] { compile(std::vector{SmallKernel{"no_such_function();"}.kernel()}, sm_80); },
+              testing::ThrowsMessage<DeviceError>(testing::HasSubstr("no_such_function")));
+}
+
+}  // namespace
+}  // namespace convolt
