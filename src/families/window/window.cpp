@@ -1,0 +1,235 @@
+// Derives the compile-time shape and the grid of a window kernel.
+#include "families/window/window.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "families/epilogue.hpp"
+
+namespace convolt {
+namespace {
+
+using tile::ceil_div;
+using tile::Transfer;
+
+constexpr int depth = 0;
+constexpr int height = 1;
+constexpr int width = 2;
+
+/// Index arithmetic inside a kernel is in 32 bits; addresses are in 64.
+constexpr std::int64_t largest_index = std::int64_t{1} << 30;
+
+bool varies_with_channel_alone(const ConvTensor& d) { return d.outer == 0 && d.spatial == decltype(d.spatial){}; }
+
+bool fits_tma(const tile::BoxShape& box) {
+  constexpr int longest_side = 256;
+  constexpr int longest_step = 8;
+  return std::max({box.pitch / box.element(), box.columns * box.column_step, box.rows * box.row_step}) <=
+             longest_side &&
+         std::max(box.column_step, box.row_step) <= longest_step;
+}
+
+}  // namespace
+
+WindowProblem::WindowProblem(const ConvProblem& problem, const Chip& chip)
+    : conv_(lower(problem)), chip_(chip), input_{conv_.x, conv_.group_inputs}, output_{conv_.y, conv_.group_outputs} {
+  std::ranges::transform(conv_.axes, input_.sizes.begin(), &ConvAxis::input);
+  std::ranges::transform(conv_.axes, output_.sizes.begin(), &ConvAxis::output);
+  if (backward()) std::swap(input_, output_);
+}
+
+Rule WindowProblem::refusal(const Problem& problem, const Chip& chip) {
+  const auto* conv = std::get_if<ConvProblem>(&problem);
+  if (conv == nullptr || conv->pass == Pass::backward_bias) return "only for convolutions";
+  if (!chip.target.is_gpu()) return "only for GPUs";
+  if (conv->x.count() == 0 || conv->y.count() == 0) return "the tensors must not be empty";
+  const LoweredConv lowered = lower(*conv);
+  const bool huge = std::ranges::any_of(lowered.axes, [](const ConvAxis& axis) {
+    return std::max({axis.input, axis.output * axis.stride, axis.pad}) > largest_index;
+  });
+  if (huge || lowered.batch > largest_index || conv->w.count() > largest_index) return "sizes must be at most 2^30";
+  const bool wide =
+      std::ranges::any_of(lowered.axes, [](const ConvAxis& axis) { return axis.reach() > 512 || axis.stride > 8; });
+  if (wide || lowered.taps() > 4096) return "a filter has up to 4096 taps, reach 512 and stride 8";
+  return {};
+}
+
+tile::WindowAxis WindowProblem::axis(int index, int positions, int interleaved_axes) const {
+  const ConvAxis& whole = conv_.axes[index];
+  const int stride = static_cast<int>(whole.stride);
+  const int dilation = static_cast<int>(whole.dilation);
+  const bool interleaved = index != depth && index <= interleaved_axes && stride == 1;
+  return {.taps = static_cast<int>(whole.taps),
+          .dilation = interleaved ? 1 : dilation,
+          .stride = backward() ? 1 : stride,
+          .phases = backward() ? stride : 1,
+          .lead = backward() ? static_cast<int>(whole.pad % stride) : 0,
+          .backward = backward(),
+          .positions = positions,
+          .interleave = interleaved ? dilation : 1};
+}
+
+std::int64_t WindowProblem::positions(int index, int interleaved_axes) const {
+  const tile::WindowAxis along = axis(index, 1, interleaved_axes);
+  return ceil_div(output_.sizes[index], along.phases * along.interleave);
+}
+
+/// The widest access along the axis whose stride is 1 and whose size is `length`.
+int WindowProblem::aligned_bytes(const Side& side, std::int64_t length) const {
+  const ConvTensor& tensor = side.tensor;
+  std::int64_t elements = length;
+  int unit_strides = 0;
+  for (const std::int64_t stride :
+       {tensor.outer, tensor.channel, tensor.spatial[0], tensor.spatial[1], tensor.spatial[2]}) {
+    if (stride != 1 || ++unit_strides > 1) elements |= stride;
+  }
+  const std::int64_t bytes = elements * element() | std::max(tensor.alignment, element()) | 16;
+  return static_cast<int>(bytes & -bytes);
+}
+
+bool WindowProblem::suits_tma(const Side& side) const {
+  const ConvTensor& tensor = side.tensor;
+  const auto usable = [&](std::int64_t size, std::int64_t stride) {
+    return size == 1 || within(stride, 1, std::int64_t{1} << 36);
+  };
+  return chip_.target.has_tma() && tensor.channel == 1 && aligned_bytes(side, 0) == 16 &&
+         usable(conv_.batch, tensor.outer) && std::ranges::equal(side.sizes, tensor.spatial, usable);
+}
+
+void WindowProblem::choose_transfer(tile::BoxShape& box, const Side& side, bool tma, bool written) const {
+  const ConvTensor& tensor = side.tensor;
+  const std::int64_t channels = conv_.groups * side.group_channels;
+  const bool gapless = box.segment_channels == box.segment_width || (box.segments == 1 && box.channels() >= channels);
+  if (tma && !written && gapless && suits_tma(side) && fits_tma(box)) {
+    box.transfer = Transfer::tma;
+    return;
+  }
+  if (const int bytes = aligned_bytes(side, channels | box.segment_channels); tensor.channel == 1 && bytes >= 4) {
+    box.transfer = Transfer::channels;
+    box.vector = bytes / element();
+    return;
+  }
+  box.transfer = Transfer::pixels;
+  if (tensor.spatial[width] == 1 && box.column_step == 1) {
+    box.vector = aligned_bytes(side, side.sizes[width] | (written ? box.columns : 0)) / element();
+  }
+  // Lanes that are a vector of pixels apart would all meet in a few banks.
+  const int packs = box.width() / box.pack();
+  box.adjacent_packs = tensor.channel < tensor.spatial[width] ? packs : std::min(packs, box.vector);
+  while (packs % box.adjacent_packs != 0) --box.adjacent_packs;
+}
+
+tile::FilterShape WindowProblem::filter_shape(const BlockChannels& channels) const {
+  const ConvTensor& w = conv_.w;
+  const bool split_inputs = backward() && channels.output_splits > 1;
+  tile::FilterShape filter{.outputs = channels.segments * (backward() ? channels.input : channels.output).channels,
+                           .inputs = split_inputs ? channels.output.channels : static_cast<int>(conv_.group_inputs),
+                           .planes = static_cast<int>(conv_.axes[depth].taps),
+                           .rows = static_cast<int>(conv_.axes[height].taps),
+                           .columns = static_cast<int>(conv_.axes[width].taps),
+                           .vector = 1};
+  if (w.channel == 1 && !weight_gradient()) {
+    filter.channels_last = true;
+    filter.vector = aligned_bytes({.tensor = w}, filter.inputs) / element();
+  }
+  return filter;
+}
+
+tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChannels& channels, int threads) const {
+  tile::WindowShape shape{.depth = axis(depth, 1, 0),
+                          .height = axis(height, tile.rows, tile.interleaved_axes),
+                          .width = axis(width, tile.columns, channels.folded ? 0 : tile.interleaved_axes),
+                          .filter = filter_shape(channels),
+                          .weight_gradient = weight_gradient(),
+                          .output_splits = channels.output_splits,
+                          .prefetch = tile.prefetch,
+                          .threads = threads};
+  const auto box = [&](const BoxChannels& side) {
+    return tile::BoxShape{.dtype = conv_.dtype,
+                          .images = tile.images,
+                          .rows = tile.rows * shape.height.phases,
+                          .columns = tile.columns * shape.width.phases,
+                          .row_step = shape.height.interleave,
+                          .column_step = shape.width.interleave,
+                          .segments = channels.segments,
+                          .segment_channels = side.channels,
+                          .segment_width = side.width,
+                          .pitch = channels.segments * side.width * element() + side.padding,
+                          .vector = 1};
+  };
+  shape.input = box(channels.input);
+  shape.output = box(channels.output);
+  if (channels.folded) {
+    shape.input.transfer = Transfer::folded;
+    shape.input.folded_taps = std::exchange(shape.width.taps, 1);
+    shape.input.folded_dilation = std::exchange(shape.width.dilation, 1);
+  }
+  // A lone tap needs only the pixels that the stride lands on.
+  if (shape.height.taps == 1) shape.input.row_step *= std::exchange(shape.height.stride, 1);
+  if (shape.width.taps == 1) shape.input.column_step *= std::exchange(shape.width.stride, 1);
+  shape.input.rows = shape.height.extent(tile.rows);
+  shape.input.columns = shape.width.extent(tile.columns);
+  if (!channels.folded) choose_transfer(shape.input, input_, tile.tma, false);
+  choose_transfer(shape.output, output_, tile.tma, !weight_gradient());
+
+  if (!weight_gradient()) {
+    shape.epilogue = shape_of(conv_.epilogue);
+    for (int term = 0; term < std::ssize(conv_.d); ++term) {
+      shape.per_channel_terms |= static_cast<int>(varies_with_channel_alone(conv_.d[term])) << term;
+    }
+  }
+  return shape;
+}
+
+WindowGrid WindowProblem::grid(const tile::WindowShape& shape, const Footprint& footprint) const {
+  const auto along = [&](int index, const tile::WindowAxis& axis) {
+    return ceil_div(output_.sizes[index], axis.positions * axis.phases * axis.interleave) * axis.interleave;
+  };
+  WindowGrid grid{.tiles_along = {along(depth, shape.depth), along(height, shape.height), along(width, shape.width)},
+                  .channel_blocks = ceil_div(conv_.groups * output_.group_channels, shape.output.channels()),
+                  .resident_blocks = chip_.resident_blocks(shape.threads, footprint.shared_bytes, footprint.registers)};
+  grid.tiles =
+      ceil_div(conv_.batch, shape.input.images) * grid.tiles_along[0] * grid.tiles_along[1] * grid.tiles_along[2];
+  // Blocks stay for the whole kernel, unless there are so many blocks of channels that this would leave places empty.
+  const std::int64_t places = std::int64_t{chip_.multiprocessors} * grid.resident_blocks;
+  const bool even = places / grid.channel_blocks * grid.channel_blocks * 5 >= places * 4;
+  grid.parts = std::clamp<std::int64_t>((even ? places : 4 * places) / grid.channel_blocks, 1, grid.tiles);
+  return grid;
+}
+
+Rule WindowProblem::broken_rule(const WindowTile& tile, const tile::WindowShape& shape,
+                                const Footprint& footprint) const {
+  const auto bytes = [](const tile::BoxShape& box) {
+    return std::int64_t{box.images} * box.rows * box.columns * box.pitch;
+  };
+  const std::int64_t ring = bytes(shape.input) * shape.input_slots() + bytes(shape.output) * shape.output_slots();
+  if (std::max<std::int64_t>(ring, footprint.shared_bytes) > chip_.target.shared_memory())
+    return "the tile must fit in shared memory";
+  if (footprint.registers > 255 ||
+      chip_.resident_blocks(shape.threads, footprint.shared_bytes, footprint.registers) == 0) {
+    return "the sums must fit in registers";
+  }
+  if (shape.input_slots() > 16) return "the ring holds up to 16 planes";
+  if (tile.tma && !shape.uses_tma()) return "TMA needs aligned channels and a box of at most 256";
+  const double tiles = static_cast<double>(conv_.batch) * static_cast<double>(output_.sizes[depth]) *
+                       static_cast<double>(ceil_div(output_.sizes[height], tile.rows) + shape.height.interleave) *
+                       static_cast<double>(ceil_div(output_.sizes[width], tile.columns) + shape.width.interleave);
+  if (tiles > largest_index) return "there must be at most 2^30 tiles";
+  return {};
+}
+
+std::size_t WindowProblem::workspace(const WindowGrid& grid) const {
+  if (!weight_gradient()) return 0;
+  return grid.parts * conv_.groups * conv_.group_outputs * conv_.group_inputs * conv_.taps() * sizeof(float);
+}
+
+tile::Place WindowProblem::start() const {
+  const auto along = [&](int index) {
+    const ConvAxis& whole = conv_.axes[index];
+    const tile::WindowAxis plain = axis(index, 1, 0);
+    return static_cast<int>(backward() ? whole.pad / whole.stride + 1 - plain.steps_back(plain.taps - 1) : -whole.pad);
+  };
+  return {.column = along(width), .row = along(height), .plane = along(depth)};
+}
+
+}  // namespace convolt

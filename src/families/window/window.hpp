@@ -1,0 +1,92 @@
+// The host half of tile/window: lays a convolution out as tiles, boxes and blocks, for the families built on it.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "families/family.hpp"
+#include "problem/lowering.hpp"
+#include "tile/window/window_shape.cuh"
+
+namespace convolt {
+
+/// The channels that a block has of one side.
+struct BoxChannels {
+  int channels = 0;  // in each segment
+  int width = 0;     // of each segment in shared memory
+  int padding = 0;   // bytes after each pixel, to spread pixels over the banks
+};
+
+struct BlockChannels {
+  int segments = 1;
+  BoxChannels input;
+  BoxChannels output;
+  int output_splits = 1;
+  bool folded = false;
+};
+
+/// A kernel's demands on a multiprocessor.
+struct Footprint {
+  int shared_bytes = 0;
+  int registers = 0;  // of a thread
+};
+
+struct WindowGrid {
+  std::array<std::int64_t, 3> tiles_along{};  // depth, height, width
+  std::int64_t tiles = 0;
+  std::int64_t channel_blocks = 0;
+  std::int64_t parts = 0;
+  int resident_blocks = 0;
+
+  std::int64_t blocks() const { return channel_blocks * parts; }
+};
+
+/// A convolution as a window sliding over what it reads: over x, or in backward data over dy.
+class WindowProblem {
+ public:
+  /// One side of the pass. For a weight gradient the "output" is dy.
+  struct Side {
+    ConvTensor tensor;
+    std::int64_t group_channels = 0;
+    std::array<std::int64_t, 3> sizes{};
+  };
+
+  WindowProblem(const ConvProblem& problem, const Chip& chip);
+
+  /// Why no window kernel can take a problem, if so.
+  static Rule refusal(const Problem& problem, const Chip& chip);
+
+  const LoweredConv& conv() const { return conv_; }
+  const Chip& chip() const { return chip_; }
+  const Side& input() const { return input_; }
+  const Side& output() const { return output_; }
+  bool backward() const { return conv_.pass == Pass::backward_data; }
+  bool weight_gradient() const { return conv_.pass == Pass::backward_weights; }
+  int element() const { return size_of(conv_.dtype); }
+
+  /// An axis (0 is depth) of a tile with this many positions.
+  tile::WindowAxis axis(int index, int positions, int interleaved_axes) const;
+  /// The positions that tiles must cover along an axis, in each interleaved turn.
+  std::int64_t positions(int index, int interleaved_axes) const;
+  /// Whether a side's channels are contiguous and aligned well enough for the copy engine.
+  bool suits_tma(const Side& side) const;
+
+  tile::WindowShape shape(const WindowTile& tile, const BlockChannels& channels, int threads) const;
+  WindowGrid grid(const tile::WindowShape& shape, const Footprint& footprint) const;
+  Rule broken_rule(const WindowTile& tile, const tile::WindowShape& shape, const Footprint& footprint) const;
+  std::size_t workspace(const WindowGrid& grid) const;
+  Program build(const tile::WindowShape& shape, const Footprint& footprint, Kernel kernel) const;
+
+ private:
+  int aligned_bytes(const Side& side, std::int64_t length) const;
+  void choose_transfer(tile::BoxShape& box, const Side& side, bool tma, bool written) const;
+  tile::FilterShape filter_shape(const BlockChannels& channels) const;
+  tile::Place start() const;
+
+  LoweredConv conv_;
+  const Chip& chip_;
+  Side input_;
+  Side output_;
+};
+
+}  // namespace convolt

@@ -1,0 +1,75 @@
+// A box: the part of one plane of an activation that a block keeps in shared memory, channels last.
+#pragma once
+
+#include "tile/base.cuh"
+
+namespace convolt::tile {
+
+/// How a box travels between global and shared memory.
+enum class Transfer {
+  tma,       // the copy engine
+  channels,  // vectors of neighbouring channels
+  pixels,    // vectors of neighbouring pixels, transposed in registers; with vectors of 1, any strides at all
+  folded,    // gathered so that a pixel's channels are those of all the taps along the width
+};
+
+struct BoxShape {
+  DataType dtype;
+  int images;
+  int rows;
+  int columns;
+  int row_step;  // distance in the tensor between neighbours in the box
+  int column_step;
+  int segments;          // runs of channels, such as merged groups
+  int segment_channels;  // of the tensor, in each
+  int segment_width;     // in shared memory, where zeros follow them
+  int pitch;             // bytes from one pixel to the next
+  Transfer transfer;
+  int vector;          // elements in one global access
+  int adjacent_packs;  // `pixels`: how many 16-byte packs of channels neighbouring lanes take
+  int folded_taps;
+  int folded_dilation;
+
+  constexpr int element() const { return size_of(dtype); }
+  constexpr int pack() const { return 16 / element(); }
+  constexpr int width() const { return segments * segment_width; }
+  constexpr int channels() const { return segments * segment_channels; }
+  constexpr int pixels() const { return images * rows * columns; }
+  constexpr int row_bytes() const { return columns * pitch; }
+  constexpr int bytes() const { return round_up(pixels() * pitch, 128); }
+
+  /// `slot` is a channel's place in shared memory.
+  constexpr int offset(int image, int row, int column, int slot) const {
+    return ((image * rows + row) * columns + column) * pitch + slot * element();
+  }
+  constexpr bool holds_channel(int slot) const {
+    return segment_channels == segment_width || slot % segment_width < segment_channels;
+  }
+  constexpr int channel_of(int slot) const {
+    return segment_channels == segment_width ? slot : slot / segment_width * segment_channels + slot % segment_width;
+  }
+};
+
+/// A value for each axis of an activation. For a filter, `image` is the output channel and the spatial axes are taps.
+template <class T>
+struct PerAxis {
+  T channel;
+  T column;
+  T row;
+  T plane;
+  T image;
+};
+using Place = PerAxis<int>;
+
+constexpr i64 offset_of(const Place& at, const PerAxis<i64>& strides) {
+  return at.channel * strides.channel + at.column * strides.column + at.row * strides.row + at.plane * strides.plane +
+         at.image * strides.image;
+}
+
+struct TensorArguments {
+  u8* data;
+  Place sizes;
+  PerAxis<i64> strides;  // bytes
+};
+
+}  // namespace convolt::tile

@@ -1,0 +1,255 @@
+// The skeleton of kernels that keep their input on chip. It walks a block through its tiles, with planes of input
+// flowing through a ring in shared memory; a kernel supplies the arithmetic of one tile.
+#pragma once
+
+#include "tile/epilogue.cuh"
+#include "tile/window/box.cuh"
+#include "tile/window/window_shape.cuh"
+
+namespace convolt::tile {
+
+template <WindowShape shape>
+class Window {
+ public:
+  static constexpr DataType dtype = shape.input.dtype;
+
+  explicit CONVOLT_INLINE Window(const WindowArguments& arguments) : arguments_(arguments), part_(block_index()) {
+    const int channel_block = arguments.channel_blocks.take_digit(part_);
+    input_channel_ = channel_block / shape.output_splits * shape.input.channels();
+    output_channel_ = channel_block * shape.output.channels();
+    begin_ = part_ * arguments.tiles_in_part + min(part_, arguments.longer_parts);
+    end_ = begin_ + arguments.tiles_in_part + (part_ < arguments.longer_parts);
+    loading_ = begin_;
+    if constexpr (shape.uses_tma()) {
+      if (thread_index() < slots) barrier_init(barrier(thread_index()), 1);
+      fence_async_proxy();
+      sync_block();
+    }
+  }
+
+  /// Forward and backward data. `prepare()` runs once, behind the first loads. `compute(phase)` puts one plane of
+  /// output.
+  CONVOLT_INLINE void produce(auto&& prepare, auto&& compute) {
+    walk(prepare, [&] {
+      CONVOLT_NO_UNROLL
+      for (int phase = 0; phase < shape.depth.phases; ++phase, ++tile_.output.plane) {
+        if (phase > 0) sync_block();
+        compute(phase);
+        sync_block();
+        BoxCopy<shape.output, shape.threads>::to_global(output_box(0), arguments_.output, tile_.output);
+      }
+    });
+  }
+
+  /// Weight gradient. `accumulate(dy)` sees each tile.
+  CONVOLT_INLINE void consume(auto&& accumulate) {
+    walk([] {},
+         [&] {
+           accumulate(output_box(current_ - begin_));
+           sync_block();
+         });
+  }
+
+  /// The plane that a tap in depth reads.
+  CONVOLT_INLINE const u8* plane(int tap) const { return input_box(first_plane_ + shape.depth.offset(tap)); }
+  /// False for a tap of another phase, and for one that reads only padding.
+  CONVOLT_INLINE bool reads(int tap, int phase = 0) const {
+    return shape.depth.phase(tap) == phase &&
+           inside(tile_.input.plane + shape.depth.offset(tap), arguments_.input.sizes.plane);
+  }
+
+  /// How much of the output box is inside the tensor. These may exceed the box.
+  CONVOLT_INLINE int images() const { return arguments_.output.sizes.image - tile_.output.image; }
+  CONVOLT_INLINE int rows() const {
+    return ceil_div(arguments_.output.sizes.row - tile_.output.row, shape.output.row_step);
+  }
+  CONVOLT_INLINE int columns() const {
+    return ceil_div(arguments_.output.sizes.column - tile_.output.column, shape.output.column_step);
+  }
+
+  /// Finishes the sums of `count` neighbouring channels and leaves them in the output box.
+  template <int count>
+  CONVOLT_INLINE void put(int image, int row, int column, int slot, Vector<float, count> sums) const {
+    const Place& sizes = arguments_.output.sizes;
+    const Place& origin = tile_.output;
+    CONVOLT_UNROLL
+    for (int index = 0; index < count; ++index) {
+      // What hangs over the tensor's edge is never stored, so it may read any element of a D operand.
+      const Place at{min(origin.channel + shape.output.channel_of(slot + index), sizes.channel - 1),
+                     min(origin.column + column * shape.output.column_step, sizes.column - 1),
+                     min(origin.row + row * shape.output.row_step, sizes.row - 1), min(origin.plane, sizes.plane - 1),
+                     min(origin.image + image, sizes.image - 1)};
+      sums[index] = finish<shape.epilogue>(sums[index], arguments_.epilogue, [&](auto term) {
+        const PerAxis<i64>& strides = arguments_.d_strides[term.value];
+        return shape.per_channel_terms >> term.value & 1 ? at.channel * strides.channel : offset_of(at, strides);
+      });
+    }
+    store_narrowed<dtype>(output_box(0) + shape.output.offset(image, row, column, slot), sums);
+  }
+
+  /// Reads this block's part of the filter in memory order, and calls `keep(place, elements)` for each vector of it.
+  CONVOLT_INLINE void read_filter(auto&& keep) const {
+    constexpr int vectors = filter.inputs / filter.vector;
+    constexpr int total = filter.count() / filter.vector;
+    constexpr int batch = min(ceil_div(total, shape.threads), filter.vector * size_of(dtype) > 4 ? 8 : 16);
+    using Elements = If<filter.vector == 1, Element<dtype>, Vector<u32, ceil_div(filter.vector * size_of(dtype), 4)>>;
+    const auto place = [](u32 index) {
+      const int tap = filter.channels_last ? index / vectors % filter.taps() : index % filter.taps();
+      const int vector = filter.channels_last ? index % vectors : index / filter.taps() % vectors;
+      return Place{vector * filter.vector, tap % filter.columns, tap / filter.columns % filter.rows,
+                   tap / (filter.rows * filter.columns), static_cast<int>(index / (vectors * filter.taps()))};
+    };
+    const TensorArguments& tensor = arguments_.filter;
+    const int first_output = shape.width.backward ? input_channel_ : output_channel_;
+    const int first_input =
+        shape.width.backward ? output_channel_ % (shape.output_splits * shape.output.channels()) : 0;
+    const u8* origin = tensor.data + first_output * tensor.strides.image + first_input * tensor.strides.channel;
+    CONVOLT_NO_UNROLL
+    for (u32 first = thread_index(); first < total; first += batch * shape.threads) {
+      Elements values[batch] = {};
+      CONVOLT_UNROLL
+      for (int turn = 0; turn < batch; ++turn) {
+        const Place at = place(first + turn * shape.threads);
+        if (at.image < min(filter.outputs, tensor.sizes.image - first_output)) {
+          values[turn] = load<Elements>(origin + offset_of(at, tensor.strides));
+        }
+      }
+      CONVOLT_UNROLL
+      for (int turn = 0; turn < batch; ++turn) {
+        if (first + turn * shape.threads < total) keep(place(first + turn * shape.threads), values[turn]);
+      }
+    }
+  }
+
+  /// Where lane `lane` of a weight gradient leaves its sums, as (output channel, tap, input channel), after `consume`.
+  static CONVOLT_INLINE float* lane_sums(int lane) {
+    return reinterpret_cast<float*>(shared_memory() + shape.inputs_at()) + lane * shape.filter.count();
+  }
+
+  /// Adds the lanes' sums in order, and stores them as this block's share of its part.
+  CONVOLT_INLINE void store_partial_sums(int lanes) const {
+    constexpr int per_output = shape.filter.taps() * shape.filter.inputs;
+    const int outputs = arguments_.output.sizes.channel;
+    const int count = min(shape.filter.outputs, outputs - output_channel_) * per_output;
+    float* sums = arguments_.partial_sums + (i64{part_} * outputs + output_channel_) * per_output;
+    sync_block();
+    for (int index = thread_index(); index < count; index += shape.threads) {
+      float sum = 0;
+      for (int lane = 0; lane < lanes; ++lane) sum += load<float>(lane_sums(lane) + index);
+      store(sums + index, sum);
+    }
+  }
+
+ private:
+  static constexpr FilterShape filter = shape.filter;
+  static constexpr int slots = shape.input_slots();
+  static constexpr int reach = shape.depth.reach();
+
+  struct Tile {
+    Place input;
+    Place output;
+    bool continues;  // its window overlaps that of the tile before it
+  };
+
+  static CONVOLT_INLINE u8* barrier(u32 plane) { return shared_memory() + 8 * (plane % slots); }
+  static CONVOLT_INLINE u8* input_box(u32 plane) {
+    return shared_memory() + shape.inputs_at() + plane % slots * shape.input.bytes();
+  }
+  static CONVOLT_INLINE u8* output_box(u32 tile) {
+    return shared_memory() + shape.outputs_at() + tile % shape.output_slots() * shape.output.bytes();
+  }
+
+  /// Tiles are numbered with depth fastest, then width, height and batch.
+  CONVOLT_INLINE Tile locate(int index) const {
+    const int plane = arguments_.depth_tiles.take_digit(index);
+    const int across = arguments_.width_tiles.take_digit(index);
+    const int down = arguments_.height_tiles.take_digit(index);
+    const auto first = [](const WindowAxis& axis, int tile, int step) {
+      return tile / axis.interleave * axis.positions * step + tile % axis.interleave;
+    };
+    const Place& start = arguments_.start;
+    const int image = index * shape.input.images;
+    return {{input_channel_, start.column + first(shape.width, across, shape.width.stride * shape.input.column_step),
+             start.row + first(shape.height, down, shape.height.stride * shape.input.row_step),
+             start.plane + plane * shape.depth.stride, image},
+            {output_channel_, first(shape.width, across, shape.width.phases * shape.output.column_step),
+             first(shape.height, down, shape.height.phases * shape.output.row_step), plane * shape.depth.phases, image},
+            shape.advance() < reach && plane > 0};
+  }
+
+  CONVOLT_INLINE void walk(auto&& prepare, auto&& visit) {
+    CONVOLT_NO_UNROLL
+    for (current_ = begin_; current_ < end_; ++current_) {
+      tile_ = locate(current_);
+      if (current_ > begin_) first_plane_ += tile_.continues ? shape.advance() : reach;
+      CONVOLT_NO_UNROLL
+      while (loaded_planes_ < first_plane_ + slots) load_next_plane();
+      if (current_ == begin_) prepare();
+      wait_copies<slots - reach>();
+      if constexpr (shape.uses_tma()) {
+        CONVOLT_UNROLL
+        for (int plane = 0; plane < reach; ++plane) {
+          barrier_wait(barrier(first_plane_ + plane), (first_plane_ + plane) / slots % 2);
+        }
+      }
+      sync_block();
+      visit();
+    }
+    allow_next_kernel();
+  }
+
+  /// A tile's dy travels with the last plane of its window.
+  CONVOLT_INLINE void load_next_plane() {
+    if (loading_ < end_) {
+      Tile tile = locate(loading_);
+      if (next_offset_ == 0 && tile.continues && loading_ > begin_) next_offset_ = reach - shape.advance();
+      tile.input.plane += next_offset_;
+      const bool last = next_offset_ == reach - 1;
+      const bool with_dy = shape.weight_gradient && last;
+      if constexpr (shape.uses_tma()) {
+        const int bytes = tma_bytes(shape.input) + (with_dy ? tma_bytes(shape.output) : 0);
+        if (thread_index() == 0) barrier_arrive_expecting(barrier(loaded_planes_), bytes);
+      }
+      load_box<shape.input>(input_box(loaded_planes_), arguments_.input, arguments_.input_map, tile.input);
+      if constexpr (shape.weight_gradient) {
+        if (with_dy) {
+          load_box<shape.output>(output_box(loading_ - begin_), arguments_.output, arguments_.output_map, tile.output);
+        }
+      }
+      next_offset_ = last ? 0 : next_offset_ + 1;
+      loading_ += last;
+    }
+    commit_copies();  // even an empty group, so that a fixed number are always in flight
+    ++loaded_planes_;
+  }
+
+  static constexpr int tma_bytes(const BoxShape& box) {
+    return box.transfer == Transfer::tma ? box.pixels() * box.pitch : 0;
+  }
+
+  template <BoxShape box>
+  CONVOLT_INLINE void load_box(u8* shared, const TensorArguments& tensor, const TensorMap& map, const Place& at) const {
+    if constexpr (box.transfer != Transfer::tma) {
+      BoxCopy<box, shape.threads>::to_shared(shared, tensor, at);
+    } else if (thread_index() == 0) {
+      tma_load(shared, map, {at.channel, at.column, at.row, at.plane, at.image}, barrier(loaded_planes_));
+    }
+  }
+
+  const WindowArguments& arguments_;
+  int part_;
+  int input_channel_;
+  int output_channel_;
+  int begin_;
+  int end_;
+
+  int current_ = 0;
+  Tile tile_{};
+  u32 first_plane_ = 0;  // of the current window, counted along the stream of planes
+
+  int loading_;          // the tile that the next plane belongs to
+  int next_offset_ = 0;  // and its place in that tile's window
+  u32 loaded_planes_ = 0;
+};
+
+}  // namespace convolt::tile
