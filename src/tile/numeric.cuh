@@ -29,24 +29,32 @@ CONVOLT_INLINE Element<type> narrow(float value) {
   }
 }
 
-/// Loads `count` neighbouring elements, aligned to their total size, as f32.
+/// Neighbouring elements as they lie in memory, in whole registers.
 template <DataType type, int count>
-CONVOLT_INLINE Vector<float, count> load_widened(const void* address) {
+using Packed = If<size_of(type) == 4, Vector<float, count>, If<count == 1, u16, Vector<u32, (count + 1) / 2>>>;
+
+template <DataType type, int count>
+CONVOLT_INLINE Vector<float, count> unpack(const Packed<type, count>& bits) {
   Vector<float, count> values;
   if constexpr (size_of(type) == 4) {
-    values = load<Vector<float, count>>(address);
+    values = bits;
   } else if constexpr (count == 1) {
-    values[0] = widen<type>(load<u16>(address));
+    values[0] = widen<type>(bits);
   } else {
-    const auto pairs = load<Vector<u32, count / 2>>(address);
     CONVOLT_UNROLL
     for (int pair = 0; pair < count / 2; ++pair) {
-      values[2 * pair] = widen<type>(static_cast<u16>(pairs[pair]));
-      values[2 * pair + 1] = type == DataType::bf16 ? bit_cast<float>(pairs[pair] & 0xffff0000U)
-                                                    : widen<type>(static_cast<u16>(pairs[pair] >> 16));
+      values[2 * pair] = widen<type>(static_cast<u16>(bits[pair]));
+      values[2 * pair + 1] = type == DataType::bf16 ? bit_cast<float>(bits[pair] & 0xffff0000U)
+                                                    : widen<type>(static_cast<u16>(bits[pair] >> 16));
     }
   }
   return values;
+}
+
+/// Loads `count` neighbouring elements, aligned to their total size, as f32.
+template <DataType type, int count>
+CONVOLT_INLINE Vector<float, count> load_widened(const void* address) {
+  return unpack<type, count>(load<Packed<type, count>>(address));
 }
 
 /// Rounds `count` values and stores them side by side.
