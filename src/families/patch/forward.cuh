@@ -87,10 +87,11 @@ struct PatchForward {
       constexpr int segment_outputs = backward ? input.segment_channels : output.segment_channels;
       constexpr int inputs = shape.window.filter.inputs;
       constexpr bool folded = input.transfer == Transfer::folded;
-      const int k = at.image % segment_outputs;
-      const int group = k / (segment_outputs / shape.merged_groups);
+      const u32 segment = input.segments == 1 ? 0 : static_cast<u32>(at.image) / segment_outputs;
+      const u32 k = at.image - segment * segment_outputs;
+      const u32 group = shape.merged_groups == 1 ? 0 : k / (segment_outputs / shape.merged_groups);
       const int c = (folded ? at.column : group) * inputs + at.channel;
-      u8* tap = filter(at.image / segment_outputs, at.plane, at.row, folded ? 0 : at.column);
+      u8* tap = filter(segment, at.plane, at.row, folded ? 0 : at.column);
       store(tap + shape.filter_offset(k, c), weights);
     });
   }

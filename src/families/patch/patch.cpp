@@ -100,11 +100,13 @@ class PatchFamily final : public Family<PatchAlgorithm> {
   }
 
   void add_tiles(Shortlist<PatchAlgorithm>& shortlist, PatchAlgorithm algorithm) const {
-    const int widest =
-        algorithm.segments * algorithm.merged_groups * std::max(inputs_, outputs_ / algorithm.output_splits);
-    for (const int pixels : {32, 64, 128, 256, 512, 1024}) {
+    const int strides = static_cast<int>(signature_.stride[1] * signature_.stride[2]);
+    const int read = inputs_ * (problem_.backward() ? 1 : strides);
+    const int written = outputs_ / algorithm.output_splits * (problem_.backward() ? strides : 1);
+    const int widest = algorithm.segments * algorithm.merged_groups * std::max(read, written);
+    for (const int pixels : {16, 32, 64, 128, 256, 512, 1024}) {
       const int bytes = pixels * std::max(widest * problem_.element(), 32);
-      if (!within(bytes * signature_.stride[1] * signature_.stride[2], 7 * 1024, 96 * 1024)) continue;
+      if (!within(bytes, 6 * 1024, 96 * 1024)) continue;
       for (const WindowTile& tile : fitting_tiles(problem_, pixels, algorithm.wave_rows, 1)) {
         algorithm.tile = tile;
         if (problem_.weight_gradient()) {

@@ -87,36 +87,36 @@ class Window {
     store_narrowed<dtype>(output_box(0) + shape.output.offset(image, row, column, slot), sums);
   }
 
-  /// Reads this block's part of the filter in memory order, and calls `keep(place, elements)` for each vector of it.
+  /// Reads this block's part of the filter, and calls `keep(place, elements)` for each vector of it. Lanes follow the
+  /// order of memory; each keeps its tap and channels, and walks down the output channels.
   CONVOLT_INLINE void read_filter(auto&& keep) const {
     constexpr int vectors = filter.inputs / filter.vector;
-    constexpr int total = filter.count() / filter.vector;
-    constexpr int batch = min(ceil_div(total, shape.threads), filter.vector * size_of(dtype) > 4 ? 8 : 16);
+    constexpr int in_row = vectors * filter.taps();
+    constexpr int row_lanes = max(1, min(filter.outputs, shape.threads / in_row));
+    constexpr int batch = min(ceil_div(filter.outputs, row_lanes), filter.vector * size_of(dtype) > 8 ? 12 : 24);
     using Elements = If<filter.vector == 1, Element<dtype>, Vector<u32, ceil_div(filter.vector * size_of(dtype), 4)>>;
-    const auto place = [](u32 index) {
-      const int tap = filter.channels_last ? index / vectors % filter.taps() : index % filter.taps();
-      const int vector = filter.channels_last ? index % vectors : index / filter.taps() % vectors;
-      return Place{vector * filter.vector, tap % filter.columns, tap / filter.columns % filter.rows,
-                   tap / (filter.rows * filter.columns), static_cast<int>(index / (vectors * filter.taps()))};
-    };
     const TensorArguments& tensor = arguments_.filter;
     const int first_output = shape.width.backward ? input_channel_ : output_channel_;
-    const int first_input =
-        shape.width.backward ? output_channel_ % (shape.output_splits * shape.output.channels()) : 0;
+    const int first_input = shape.width.backward ? output_channel_ % (shape.output_splits * shape.output.channels()) : 0;
+    const int outputs = min(filter.outputs, tensor.sizes.image - first_output);
     const u8* origin = tensor.data + first_output * tensor.strides.image + first_input * tensor.strides.channel;
     CONVOLT_NO_UNROLL
-    for (u32 first = thread_index(); first < total; first += batch * shape.threads) {
-      Elements values[batch] = {};
-      CONVOLT_UNROLL
-      for (int turn = 0; turn < batch; ++turn) {
-        const Place at = place(first + turn * shape.threads);
-        if (at.image < min(filter.outputs, tensor.sizes.image - first_output)) {
-          values[turn] = load<Elements>(origin + offset_of(at, tensor.strides));
+    for (u32 lane = thread_index(); lane < in_row * row_lanes; lane += shape.threads) {
+      const int tap = (filter.channels_last ? lane / vectors : lane) % filter.taps();
+      const int vector = (filter.channels_last ? lane : lane / filter.taps()) % vectors;
+      Place at{vector * filter.vector, tap % filter.columns, tap / filter.columns % filter.rows,
+               tap / (filter.rows * filter.columns), row_lanes == 1 ? 0 : static_cast<int>(lane / in_row)};
+      const u8* global = origin + offset_of(at, tensor.strides);
+      while (at.image < filter.outputs) {
+        Elements values[batch] = {};
+        CONVOLT_UNROLL
+        for (int turn = 0; turn < batch; ++turn, global += row_lanes * tensor.strides.image) {
+          if (at.image + turn * row_lanes < outputs) values[turn] = load<Elements>(global);
         }
-      }
-      CONVOLT_UNROLL
-      for (int turn = 0; turn < batch; ++turn) {
-        if (first + turn * shape.threads < total) keep(place(first + turn * shape.threads), values[turn]);
+        CONVOLT_UNROLL
+        for (int turn = 0; turn < batch; ++turn, at.image += row_lanes) {
+          if (at.image < filter.outputs) keep(at, values[turn]);
+        }
       }
     }
   }
