@@ -29,8 +29,9 @@ std::unique_ptr<Backend> open(const Device& device) {
       return make_cpu_backend();
     case DeviceKind::sim: return sim::make_backend(device.simulated);
     case DeviceKind::cuda: return make_cuda_backend(device.index);
-    default: throw DeviceError(fmt::format("there is no device {}", to_string(device)));
+    case DeviceKind::hip: return make_hip_backend(device.index);
   }
+  throw InvalidArgument("a device's kind must be cpu, cuda, hip or sim");
 }
 
 /// A GPU that cannot be used is no error until somebody asks for it by name.
@@ -90,7 +91,8 @@ std::string to_string(const Device& device) {
 std::vector<Device> devices() {
   static const std::vector<Device> found = [] {
     std::vector<Device> usable;
-    for (const auto& [kind, count] : {std::pair(DeviceKind::cuda, &cuda_device_count)}) {
+    for (const auto& [kind, count] :
+         {std::pair(DeviceKind::cuda, &cuda_device_count), std::pair(DeviceKind::hip, &hip_device_count)}) {
       unless_device_error([&] {
         for (int index = 0; index < count(); ++index) {
           unless_device_error([&] {

@@ -65,7 +65,9 @@ void check_tensor_map(const TensorMapSpec& spec, const Limits& limits) {
 void check_launch(const Launch& launch, Target target) {
   const Limits limits(launch.kernel);
   limits.range("the thread count", launch.kernel.threads, 1, 1024);
-  limits.range("the block count", launch.blocks, 0, INT32_MAX);
+  // AMD counts a grid in threads.
+  const std::int64_t most_blocks = target.vendor == Vendor::amd ? UINT32_MAX / launch.kernel.threads : INT32_MAX;
+  limits.range("the block count", launch.blocks, 0, most_blocks);
   limits.range("the shared memory", launch.shared_bytes, 0, target.shared_memory());
   limits.range("the cluster size", launch.cluster, 1, target.has_tma() ? 8 : 1);
   limits.multiple("the block count", launch.blocks, launch.cluster);

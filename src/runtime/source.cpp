@@ -46,6 +46,7 @@ std::string entry_declaration(const Kernel& kernel, Target target, bool simulate
         "__global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Entry::Arguments arguments)",
         kernel.threads, kernel.resident_blocks, kernel.name);
   }
+  // No cap on registers: `resident_blocks` is chosen for NVIDIA's register file, and here would only force spills.
   return fmt::format("__global__ void __launch_bounds__({}) {}(const Entry::Arguments arguments)", kernel.threads,
                      kernel.name);
 }
@@ -53,26 +54,34 @@ std::string entry_declaration(const Kernel& kernel, Target target, bool simulate
 }  // namespace
 
 Source source_of(const Kernel& kernel, Target target, bool simulated) {
-  constexpr std::string_view outline = R"(#define CONVOLT_VENDOR {}
-#define CONVOLT_VERSION {}
-{}
+  constexpr std::string_view outline = R"(#define CONVOLT_VENDOR {vendor}
+#define CONVOLT_VERSION {version}
+{opening}
 #include "tile/isa.cuh"
-#include "{}"
+#include "{header}"
 namespace convolt::tile {{
-{}
+{prelude}
+{closing}
 namespace entry_point {{
-using Entry = {};
-extern "C" {} {{
+using Entry = {type};
+extern "C" {declaration} {{
   wait_for_previous_kernel();
   Entry::run(arguments);
 }}
 }}
 }}
 )";
+  // Device code carries no __device__ marks. NVRTC has an option for that, and hipRTC a pragma.
+  const bool amd = target.vendor == Vendor::amd;
+  const char* opening = amd ? "#pragma clang force_cuda_host_device begin" : "";
+  const char* closing = amd ? "#pragma clang force_cuda_host_device end" : "";
+  using fmt::arg;
   Source source;
-  source.text = fmt::format(outline, target.vendor == Vendor::amd ? "amd" : "nvidia", target.version,
-                            simulated ? "#define CONVOLT_SIMULATOR" : "", kernel.header, kernel.prelude, kernel.type,
-                            entry_declaration(kernel, target, simulated));
+  source.text = fmt::format(outline, arg("vendor", amd ? "amd" : "nvidia"), arg("version", target.version),
+                            arg("opening", simulated ? "#define CONVOLT_SIMULATOR" : opening),
+                            arg("closing", simulated ? "" : closing), arg("header", kernel.header),
+                            arg("prelude", kernel.prelude), arg("type", kernel.type),
+                            arg("declaration", entry_declaration(kernel, target, simulated)));
   gather_includes(source.text, source.headers);
   return source;
 }

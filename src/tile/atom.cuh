@@ -12,13 +12,15 @@
 #pragma once
 
 #include "tile/atoms/fma.cuh"
+#include "tile/atoms/mfma_wmma.cuh"
 #include "tile/atoms/mma_sync.cuh"
 
 namespace convolt::tile {
 
 /// `columns` is 16, or atom_shape's n.
 template <DataType type, int columns = 16>
-using Atom = If<has_matrix_cores(target, type), MmaSyncAtom<type, columns>, FmaAtom<type, columns>>;
+using Atom = If<!has_matrix_cores(target, type), FmaAtom<type, columns>,
+                If<target.vendor == Vendor::amd, MfmaWmmaAtom<type, columns>, MmaSyncAtom<type, columns>>>;
 
 CONVOLT_INLINE int lane_index() { return static_cast<int>(static_cast<u32>(thread_index()) % wave_size); }
 CONVOLT_INLINE int wave_index() { return wave_uniform(static_cast<int>(static_cast<u32>(thread_index()) / wave_size)); }

@@ -13,6 +13,8 @@ inline constexpr int wave_size = target.wave_size();
 
 #if defined(CONVOLT_SIMULATOR)
 #include "runtime/simulator/isa.cuh"
+#elif defined(__HIPCC_RTC__)
+#include "tile/isa/amdgcn.cuh"
 #else
 #include "tile/isa/ptx.cuh"
 #include "tile/isa/tma.cuh"

@@ -16,7 +16,7 @@ TEST(Compiler, ReportsRegistersAndScratch) {
     values[static_cast<int>(values[0])] = 1;
     store(out + t, values[static_cast<int>(values[1])]);)"}
                              .kernel();
-  for (const Target target : {sm_90}) {
+  for (const Target target : {sm_90, gfx942, gfx1100}) {
     const std::vector<Binary> binaries = compile(std::vector{lean, indexed, lean}, target);
     EXPECT_THAT(binaries[0].code, testing::StartsWith("\177ELF"));
     EXPECT_THAT(binaries[0].registers, testing::AllOf(testing::Gt(0), testing::Lt(32)));

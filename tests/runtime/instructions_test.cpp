@@ -12,7 +12,8 @@ namespace {
 std::vector<Device> gpus() {
   std::vector<Device> all = devices();
   all.pop_back();
-  for (const Target target : {sm_80, sm_90}) all.push_back({.kind = DeviceKind::sim, .simulated = target});
+  for (const Target target : {sm_80, sm_90, gfx90a, gfx942, gfx1100, gfx1201})
+    all.push_back({.kind = DeviceKind::sim, .simulated = target});
   return all;
 }
 

@@ -134,7 +134,8 @@ void Gpu::measure_chip(Target target, const Attributes& attributes) {
   chip_.name = name;
   chip_.multiprocessors = attribute(attributes.multiprocessors);
   if (const int kilohertz = attribute(attributes.kilohertz)) chip_.clocks_per_microsecond = kilohertz / 1e3;
-  if (target.vendor != Vendor::nvidia) return;
+  // HIP leaves out the last cache, and its memory clock does not tell how many transfers a tick makes.
+  if (target.vendor == Vendor::amd) return;
   chip_.cache_bytes = attribute(attributes.cache_bytes);
   const double peak = 2 * (attribute(attributes.memory_kilohertz) / 1e3) * attribute(attributes.memory_bus_bits) / 8;
   if (peak > 0) chip_.bytes_per_microsecond = 0.89 * peak;

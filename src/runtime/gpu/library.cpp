@@ -52,4 +52,18 @@ std::vector<std::filesystem::path> loaded_folders() {
   return folders;
 }
 
+std::vector<std::filesystem::path> rocm_candidates(const std::string& name) {
+  std::vector<std::filesystem::path> folders{""};
+  std::ranges::copy_if(loaded_folders(), std::back_inserter(folders),
+                       [](const auto& folder) { return folder.string().ends_with("/torch/lib"); });
+  for (const std::filesystem::path root : {environment("ROCM_PATH"), std::string_view("/opt/rocm")}) {
+    if (!root.empty()) folders.push_back(root / "lib");
+  }
+  std::vector<std::filesystem::path> candidates;
+  for (const auto& folder : folders) {
+    for (const char* version : {".7", ".6", ""}) candidates.push_back(folder / (name + version));
+  }
+  return candidates;
+}
+
 }  // namespace convolt

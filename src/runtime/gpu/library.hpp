@@ -32,4 +32,7 @@ class Library {
 /// The folders of the libraries that the process has loaded, and of this one.
 std::vector<std::filesystem::path> loaded_folders();
 
+/// Where a library of ROCm 6 or 7 may be: on the loader's path, beside PyTorch's libraries, or in a ROCm installation.
+std::vector<std::filesystem::path> rocm_candidates(const std::string& name);
+
 }  // namespace convolt

@@ -157,11 +157,46 @@ std::unique_ptr<Compiler> make_nvrtc(Target target) {
   return std::make_unique<RtcCompiler>(rtc, target, std::move(dialect));
 }
 
+/// hipRTC crashes on a target that its back end, the code object manager, does not know.
+void check_known_to_hiprtc(const Rtc& rtc, Target target) {
+  std::vector<Path> candidates;
+  for (const Path& folder : {rtc.library.path().parent_path(), Path()}) {
+    for (const char* name : {"libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"})
+      candidates.push_back(folder / name);
+  }
+  const Library manager("ROCm's code object manager", "CONVOLT_COMGR", candidates);
+  int (*get_count)(std::size_t* count) = nullptr;
+  int (*get_name)(std::size_t index, const char** name) = nullptr;
+  manager.bind(get_count, "amd_comgr_get_isa_count");
+  manager.bind(get_name, "amd_comgr_get_isa_name");
+  std::size_t count = 0;
+  get_count(&count);
+  for (std::size_t index = 0; index < count; ++index) {
+    const char* name = "";
+    get_name(index, &name);
+    if (name == "amdgcn-amd-amdhsa--" + to_string(target)) return;
+  }
+  throw DeviceError(fmt::format("the hipRTC at {} does not know {}; install a newer ROCm", rtc.library.path().string(),
+                                to_string(target)));
+}
+
+std::unique_ptr<Compiler> make_hiprtc(Target target) {
+  static const Rtc& rtc =
+      *new Rtc(Library("hipRTC", "CONVOLT_HIPRTC", rocm_candidates("libhiprtc.so")), "hiprtc", "Code");
+  check_known_to_hiprtc(rtc, target);
+  Dialect dialect{.options = {"-std=c++20", "-O3", "-fno-strict-aliasing", "-Rpass-analysis=kernel-resource-usage",
+                              "--offload-arch=" + to_string(target)},
+                  .register_labels = {" VGPRs:", " AGPRs:"},
+                  .scratch_label = "ScratchSize"};
+  return std::make_unique<RtcCompiler>(rtc, target, std::move(dialect));
+}
+
 }  // namespace
 
 std::unique_ptr<Compiler> make_gpu_compiler(Target target) {
   if (target.vendor == Vendor::nvidia) return make_nvrtc(target);
-  throw DeviceError(fmt::format("no compiler serves {}", to_string(target)));
+  if (target.vendor == Vendor::amd) return make_hiprtc(target);
+  throw InvalidArgument("the architecture is cpu, whose kernels need no compiling");
 }
 
 }  // namespace convolt

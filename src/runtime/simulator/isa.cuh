@@ -13,6 +13,7 @@ void wait_tma_stores(int pending);
 tile::u16 narrow(DataType type, float value);
 void ldmatrix(tile::u32* registers, const void* row, int count, bool transposed);
 void mma_sync(DataType type, float* c, const tile::u32* a, const tile::u32* b);
+void amd_multiply(DataType type, int sums, int registers, float* c, const tile::u32* a, const tile::u32* b);
 
 }  // namespace convolt::sim
 
@@ -79,6 +80,14 @@ Vector<u32, count> ldmatrix(const void* row) {
 template <DataType type>
 void mma_sync(Vector<float, 4>& c, const Vector<u32, 4>& a, const Vector<u32, 2>& b) {
   sim::mma_sync(type, c.values, a.values, b.values);
+}
+template <DataType type, int registers>
+void mfma(Vector<float, 4>& c, const Vector<u32, registers>& a, const Vector<u32, registers>& b) {
+  sim::amd_multiply(type, 4, registers, c.values, a.values, b.values);
+}
+template <DataType type, int registers>
+void wmma(Vector<float, 8>& c, const Vector<u32, registers>& a, const Vector<u32, registers>& b) {
+  sim::amd_multiply(type, 8, registers, c.values, a.values, b.values);
 }
 
 void barrier_init(void* barrier, int arrivals);

@@ -1,8 +1,8 @@
 // Models of what every target has: indices, barriers, votes, shuffles and conversions.
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/simulator/machine.hpp"
+#include "tile/isa/bf16.cuh"
 
 namespace convolt::sim {
 namespace {
@@ -21,10 +21,7 @@ bool any(Scope scope, const char* instruction, bool vote) {
 }  // namespace
 
 u16 narrow(DataType type, float value) {
-  if (std::isnan(value)) return 0x7fff;
-  if (type == DataType::f16) return std::bit_cast<u16>(static_cast<_Float16>(value));
-  const auto bits = std::bit_cast<u32>(value);
-  return static_cast<u16>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  return type == DataType::f16 ? std::bit_cast<u16>(static_cast<_Float16>(value)) : tile::round_to_bf16(value);
 }
 
 }  // namespace convolt::sim
