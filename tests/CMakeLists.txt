@@ -23,3 +23,5 @@ foreach(folder ${folders})
   target_link_libraries(test_${name} PRIVATE $<TARGET_NAME_IF_EXISTS:test_helpers> test_support)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()
+
+include(runtime/extras.cmake)

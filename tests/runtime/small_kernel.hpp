@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "convolt/error.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/compiler.hpp"
 #include "tile/base.cuh"
 
 namespace convolt {
@@ -59,6 +61,16 @@ struct SmallKernel {
     return out;
   }
 };
+
+/// Why a test that compiles for this target has to be skipped; empty if it need not be.
+inline std::string missing_compiler(Target target) {
+  try {
+    make_gpu_compiler(target);
+    return "";
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
+}
 
 /// 0, 1, 2 and so on.
 inline std::vector<float> counting(int count) {
