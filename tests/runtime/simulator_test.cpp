@@ -105,6 +105,18 @@ TEST(Simulator, RefusesWhatTheCopyEngineWould) {
   EXPECT_THAT(fault_of({.in_map = odd_stride}), HasSubstr("stride is 264, but must be a multiple of 16"));
 }
 
+TEST(Simulator, CountsBankConflictsAndSectorsOnRequest) {
+  setenv("CONVOLT_SIM_PROFILE", "1", 1);
+  testing::internal::CaptureStderr();
+  SmallKernel{"store(shared + 8 * t, load<float>(in + 2 * t)); ldmatrix<4, false>(shared + 4 * t);"}.run(
+      simulator, counting(64), 0);
+  const std::string report = testing::internal::GetCapturedStderr();
+  unsetenv("CONVOLT_SIM_PROFILE");
+  EXPECT_THAT(report, HasSubstr("shared stores: 1 requests, 8 passes (1 if"));
+  EXPECT_THAT(report, HasSubstr("ldmatrix: 1 requests, 4 passes (4 if"));
+  EXPECT_THAT(report, HasSubstr("global loads: 1 requests, 8 sectors (4 if"));
+}
+
 TEST(Simulator, ShowsTheCompilersMessage) {
   EXPECT_THAT(fault_of({"no_such_function();"}), HasSubstr("no_such_function"));
 }

@@ -33,12 +33,12 @@ u8* shared_memory();
 u32 shared_address(const void* pointer);
 
 template <class T>
-T load(const void* address) {
+[[gnu::always_inline]] inline T load(const void* address) {
   sim::check_load(address, sizeof(T), alignof(T));
   return *static_cast<const T*>(address);
 }
 template <class T>
-void store(void* address, const T& value) {
+[[gnu::always_inline]] inline void store(void* address, const T& value) {
   sim::check_store(address, sizeof(T), alignof(T));
   *static_cast<T*>(address) = value;
 }

@@ -11,6 +11,7 @@
 
 #include "convolt/device.hpp"
 #include "convolt/error.hpp"
+#include "runtime/simulator/profile.hpp"
 
 namespace convolt::sim {
 namespace {
@@ -98,6 +99,7 @@ class Cluster {
       }
     }
     check_finished();
+    if (grid_.profiled) tally_blocks();
   }
 
  private:
@@ -188,6 +190,8 @@ void run(const Grid& grid) {
       Cluster(grid, static_cast<int>(block)).run();
     }
   }
+  if (grid.profiled)
+    fmt::print(stderr, "{}, {} blocks:\n{}", grid.launch.kernel.name, grid.launch.blocks, take_report());
 }
 
 void fault(const std::string& what) {
@@ -239,6 +243,7 @@ std::span<Thread> gather(Scope scope, const char* instruction, void* operands) {
   Thread& thread = this_thread();
   Block& block = *thread.block;
   thread.operands = operands;
+  ++thread.meetings;
   const std::span<Thread> all = block.threads;
   if (scope == Scope::block) return block.everyone.meet(instruction) ? all : std::span<Thread>();
 

@@ -69,6 +69,7 @@ struct Thread {
   Block* block = nullptr;
   int index = 0;
   bool exited = false;
+  unsigned meetings = 0;
   void* operands = nullptr;  // of the collective that it is in
   Deferred copies;
   Deferred tma_stores;
@@ -96,6 +97,7 @@ struct Grid {
   std::span<const u8> arguments;
   std::vector<std::span<const u8>> buffers;  // the simulator's own allocations, among the launch's operands
   bool has_foreign_buffers = false;          // then an address far from all of `buffers` goes unchecked
+  bool profiled = false;
 };
 
 /// Runs all blocks. Throws DeviceError at the first fault. Launches take turns: there is one machine.

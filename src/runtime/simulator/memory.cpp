@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/simulator/machine.hpp"
+#include "runtime/simulator/profile.hpp"
 
 namespace convolt::sim {
 namespace {
@@ -31,8 +32,13 @@ void check_alignment(const void* address, int bytes, int alignment, const char* 
                     alignment));
 }
 
-void check_any(const void* address, int bytes, int alignment) {
-  (meant_for_shared(address) ? check_shared : check_global)(address, bytes, alignment);
+void check_any(const void* address, int bytes, int alignment, Access if_shared, Access if_global, const void* site) {
+  const bool shared = meant_for_shared(address);
+  (shared ? check_shared : check_global)(address, bytes, alignment);
+  if (!running.grid->profiled) return;
+  for (int done = 0; done < bytes; done += alignment) {
+    record(shared ? if_shared : if_global, site, static_cast<const u8*>(address) + done, alignment);
+  }
 }
 
 }  // namespace
@@ -67,12 +73,20 @@ void check_global(const void* address, int bytes, int alignment) {
                     nearest.size()));
 }
 
-void check_load(const void* address, int bytes, int alignment) { check_any(address, bytes, alignment); }
-void check_store(const void* address, int bytes, int alignment) { check_any(address, bytes, alignment); }
+void check_load(const void* address, int bytes, int alignment) {
+  check_any(address, bytes, alignment, Access::shared_load, Access::global_load, __builtin_return_address(0));
+}
+void check_store(const void* address, int bytes, int alignment) {
+  check_any(address, bytes, alignment, Access::shared_store, Access::global_store, __builtin_return_address(0));
+}
 
 void copy_async(void* shared, const void* global, int bytes, bool valid) {
   check_shared(shared, bytes, bytes);
   if (valid) check_global(global, bytes, bytes);
+  if (running.grid->profiled) {
+    record(Access::copy_to_shared, __builtin_return_address(0), shared, bytes);
+    record(Access::global_load, __builtin_return_address(0), global, valid ? bytes : 0);
+  }
   // The copy may land at any time before its wait, so nobody can count on the old contents either.
   std::memset(shared, poison, bytes);
   static constexpr u8 zeros[16]{};

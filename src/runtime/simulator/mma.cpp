@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "runtime/simulator/machine.hpp"
+#include "runtime/simulator/profile.hpp"
 
 namespace convolt::sim {
 namespace {
@@ -62,6 +63,7 @@ void ldmatrix(u32* registers, const void* row, int count, bool transposed) {
     u32* registers;
     const void* row;
   } mine{registers, row};
+  if (running.grid->profiled && this_thread().index % lanes < 8 * count) record(Access::ldmatrix, nullptr, row, 16);
   collective(Scope::wave, "ldmatrix", mine, [&](auto lane) {
     require_nvidia("ldmatrix");
     for (int index = 0; index < count; ++index) {

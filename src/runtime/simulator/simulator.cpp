@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "convolt/error.hpp"
+#include "runtime/log.hpp"
 #include "runtime/simulator/host_compiler.hpp"
 #include "runtime/simulator/tma.hpp"
 
@@ -63,7 +64,8 @@ class SimulatedProgram final : public Executable {
       Grid grid{.launch = launch,
                 .target = target_,
                 .entry = reinterpret_cast<decltype(Grid::entry)>(entry),
-                .arguments = {arguments, launch.arguments.size()}};
+                .arguments = {arguments, launch.arguments.size()},
+                .profiled = switched_on("CONVOLT_SIM_PROFILE")};
       const auto admit = [&](Address address) {
         const void* base = bindings[{.operand = address.operand}];
         if (const auto buffer = allocations().around(base); !buffer.empty()) {

@@ -7,7 +7,7 @@
 namespace convolt::tile {
 
 template <class T, int count>
-using Packed = T __attribute__((ext_vector_type(count)));
+using Native = T __attribute__((ext_vector_type(count)));
 
 CONVOLT_INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 CONVOLT_INLINE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
@@ -47,7 +47,7 @@ CONVOLT_INLINE bool block_any(bool vote) {
 
 /// The compiler splits a struct into its members, and does not always join their accesses again.
 template <class T>
-using Bits = If<alignof(T) == 16 && sizeof(T) == 16, Packed<u32, 4>, If<alignof(T) == 8 && sizeof(T) == 8, u64, T>>;
+using Bits = If<alignof(T) == 16 && sizeof(T) == 16, Native<u32, 4>, If<alignof(T) == 8 && sizeof(T) == 8, u64, T>>;
 
 template <class T>
 CONVOLT_INLINE T load(const void* address) {
@@ -90,10 +90,10 @@ CONVOLT_INLINE u32 narrow_pair(float low, float high) {
 /// CDNA: 16x16x16 for the 16-bit types, 16x16x4 for f32.
 template <DataType type, int registers>
 CONVOLT_INLINE void mfma(Vector<float, 4>& c, const Vector<u32, registers>& a, const Vector<u32, registers>& b) {
-  using Operand = If<size_of(type) == 4, float, Packed<If<type == DataType::f16, _Float16, short>, 4>>;
+  using Operand = If<size_of(type) == 4, float, Native<If<type == DataType::f16, _Float16, short>, 4>>;
   const auto x = bit_cast<Operand>(a);
   const auto y = bit_cast<Operand>(b);
-  auto sums = bit_cast<Packed<float, 4>>(c);
+  auto sums = bit_cast<Native<float, 4>>(c);
   if constexpr (type == DataType::f16) {
     sums = __builtin_amdgcn_mfma_f32_16x16x16f16(x, y, sums, 0, 0, 0);
   } else if constexpr (type == DataType::bf16) {
@@ -107,10 +107,10 @@ CONVOLT_INLINE void mfma(Vector<float, 4>& c, const Vector<u32, registers>& a, c
 /// RDNA: 16x16x16. An operand takes 8 registers on RDNA3 and 4 on RDNA4.
 template <DataType type, int registers>
 CONVOLT_INLINE void wmma(Vector<float, 8>& c, const Vector<u32, registers>& a, const Vector<u32, registers>& b) {
-  using Operand = Packed<If<type == DataType::f16, _Float16, short>, 2 * registers>;
+  using Operand = Native<If<type == DataType::f16, _Float16, short>, 2 * registers>;
   const auto x = bit_cast<Operand>(a);
   const auto y = bit_cast<Operand>(b);
-  auto sums = bit_cast<Packed<float, 8>>(c);
+  auto sums = bit_cast<Native<float, 8>>(c);
   if constexpr (registers == 8 && type == DataType::f16) {
     sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(x, y, sums);
   } else if constexpr (registers == 8) {

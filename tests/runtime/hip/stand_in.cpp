@@ -164,8 +164,13 @@ int hipModuleLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, 
   if (function->device != current) return invalid_device;
   if (extra != nullptr || shared_bytes > 65536) return invalid_value;
   const auto* words = static_cast<const void* const*>(parameters[0]);
-  const stand_in::Launch launch{function->name, current, grid_x * grid_y * grid_z, block_x * block_y * block_z,
-                                shared_bytes,   stream,  std::vector<const void*>(words, words + 34)};
+  const stand_in::Launch launch{function->name,
+                                current,
+                                grid_x * grid_y * grid_z,
+                                block_x * block_y * block_z,
+                                shared_bytes,
+                                stream,
+                                std::vector<const void*>(words, words + 34)};
   if (stream != nullptr && stream->capture != nullptr) {
     stream->capture->push_back(launch);
   } else {
