@@ -1,7 +1,7 @@
 // The simulator's side of tile/isa/: the same functions, as calls into the library, where their models live.
 #pragma once
 
-#include "tile/base.cuh"
+#include "tile/isa/tma_names.cuh"
 
 namespace convolt::sim {
 
@@ -90,14 +90,7 @@ void wmma(Vector<float, 8>& c, const Vector<u32, registers>& a, const Vector<u32
   sim::amd_multiply(type, 8, registers, c.values, a.values, b.values);
 }
 
-void barrier_init(void* barrier, int arrivals);
-void barrier_arrive(void* barrier);
-void barrier_arrive_expecting(void* barrier, int bytes);
-void barrier_wait(void* barrier, int parity);
 inline void fence_async_proxy() {}
-void tma_load(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier);
-void tma_store(const TensorMap& map, const Vector<int, 5>& at, const void* shared);
-void commit_tma_stores();
 template <int pending>
 void wait_tma_stores() {
   sim::wait_tma_stores(pending);
