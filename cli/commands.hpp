@@ -40,4 +40,8 @@ int explain(const Options& options);
 int compile(const Options& options);
 int list_devices(const Options& options);
 
+/// Whether the arguments after the program's name are MIOpenDriver's.
+bool is_driver_call(const std::string& program, const std::vector<std::string>& arguments);
+int miopen_driver(std::vector<std::string> arguments);
+
 }  // namespace convolt::cli

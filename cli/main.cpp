@@ -37,9 +37,13 @@ void add_checking(CLI::App* command, Options& options) {
 }
 
 int dispatch(int count, char** arguments) {
+  const std::vector<std::string> words(arguments + 1, arguments + count);
+  if (is_driver_call(arguments[0], words)) return miopen_driver(words);
   Options options;
   CLI::App app("Checks, times, explains and tunes convolutions, contractions and normalisations.", "convolt");
-  app.footer("Example: convolt run conv n=32 c=64 k=64 input=56x56 filter=3x3 pad=1 --dtype bf16");
+  app.footer(
+      "MIOpenDriver's commands work too: conv, convfp16, convbfp16, bnorm*, CBAInfer* and gemm*.\n\nExample: convolt "
+      "run conv n=32 c=64 k=64 input=56x56 filter=3x3 pad=1 --dtype bf16");
   app.set_version_flag("--version", "convolt " CONVOLT_VERSION);
   app.require_subcommand(1);
   CLI::App* running = add_command(app, options, "run", "Check against the reference, and time");

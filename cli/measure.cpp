@@ -120,9 +120,7 @@ int run(const Options& options) {
                     [&](std::size_t job, std::size_t, const Outcome& outcome) {
                       if (outcome.timing.samples > 0) best[job] = std::min(best[job], outcome.timing.median);
                     });
-  if (timed && std::ranges::any_of(workload.problems, [](const ListedProblem& listed) { return listed.count > 1; })) {
-    print_totals(measurement.prose(), workload.problems, best);
-  }
+  if (timed && workload.from_log) print_totals(measurement.prose(), workload.problems, best);
   return measurement.finish();
 }
 

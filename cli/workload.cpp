@@ -53,6 +53,7 @@ void add_variants(ProblemList& all, const Options& options, const std::function<
     for (const Layout layout : parse_names<Layout>("--layout", options.layouts)) {
       ProblemList list = read({dtype, layout});
       skipped_lines = list.skipped_lines;
+      all.from_log |= list.from_log;
       for (ListedProblem& listed : list.problems) {
         if (seen.emplace(listed.line, identity(listed.problem)).second) all.problems.push_back(std::move(listed));
       }
@@ -92,8 +93,7 @@ ProblemList problems_of(const Options& options) {
   if (names_files(options.inputs)) {
     for (const std::string& path : options.inputs) {
       add_variants(all, options, [&, contents = contents_of(path)](TextDefaults defaults) {
-        std::istringstream text(contents);
-        return read_problems(text, path, defaults);
+        return read_problems(contents, path, defaults);
       });
     }
   } else {
@@ -129,7 +129,8 @@ Workload plan_workload(const Options& options, const Chip& chip, int each_family
   const CheckOptions check{.data = parse_name<Data>("--data", options.data),
                            .seed = options.seed,
                            .effort = options.effort * CheckOptions().effort};
-  const std::vector<ListedProblem> problems = problems_of(options).problems;
+  const ProblemList list = problems_of(options);
+  const std::vector<ListedProblem>& problems = list.problems;
   std::vector<std::vector<Choice>> choices(problems.size());
   std::vector<std::string> errors(problems.size());
   parallel_for(problems.size(), [&](std::size_t index) {
@@ -140,7 +141,7 @@ Workload plan_workload(const Options& options, const Chip& chip, int each_family
     }
   });
 
-  Workload workload;
+  Workload workload{.from_log = list.from_log};
   for (std::size_t index = 0; index < problems.size(); ++index) {
     const Problem& problem = problems[index].problem;
     if (choices[index].empty()) {

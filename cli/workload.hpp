@@ -22,6 +22,7 @@ int candidate_count(const Options& options, int otherwise);
 struct Workload {
   std::vector<ListedProblem> problems;
   std::vector<Job> jobs;
+  bool from_log = false;
   int skipped = 0;  // the families asked for refuse them
   int failed = 0;   // nothing could be planned
 };

@@ -45,6 +45,7 @@ class Plan {
 };
 
 /// The default plan for a problem, from a bounded cache in memory.
-Plan cached_plan(const Problem& problem, const Device& device);
+Plan cached_plan(const Problem& problem, const Device& device,
+                 std::size_t workspace_limit = std::numeric_limits<std::size_t>::max());
 
 }  // namespace convolt

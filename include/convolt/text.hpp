@@ -1,7 +1,6 @@
 // Problems as lines of text, the same in the CLI, workload files and logs. `to_string(problem)` prints them.
 #pragma once
 
-#include <iosfwd>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,17 +26,19 @@ struct ListedProblem {
 
 struct ProblemList {
   std::vector<ListedProblem> problems;
-  int skipped_lines = 0;  // of a log: other operators and chatter
+  bool from_log = false;  // of MIOpen's, whose repeats are merged
+  int skipped_lines = 0;  // among MIOpen's: other operators and chatter
 };
 
-/// The valid problems of one line, one for each pass; none for a blank line or a comment. Throws InvalidArgument.
+/// The valid problems of one line, one for each pass; none for a blank line or a comment. The line may also be an
+/// MIOpenDriver command, logged or not, or a key of MIOpen's find-db. Throws InvalidArgument.
 std::vector<ListedProblem> parse_line(std::string_view line, const TextDefaults& defaults = {});
 
 /// The problem of a line that names its pass.
 Problem parse_problem(std::string_view line, const TextDefaults& defaults = {});
 
-/// The problems of a file. An error's message begins with `source` and the line's number.
-ProblemList read_problems(std::istream& text, std::string_view source, const TextDefaults& defaults = {});
+/// The problems in a file's text. An error's message begins with `source` and the line's number.
+ProblemList read_problems(std::string_view text, std::string_view source, const TextDefaults& defaults = {});
 
 /// The word that `pass=` takes for this problem.
 std::string_view pass_name(const Problem& problem);

@@ -14,6 +14,11 @@ constexpr int written_operand(Pass pass) { return pass == Pass::forward ? 2 : pa
 /// For any pass but backward_bias.
 const View& written_view(const ConvProblem& problem);
 
+inline Dims with_leading(Dims leading, const Dims& spatial) {
+  leading.insert(leading.end(), spatial.begin(), spatial.end());
+  return leading;
+}
+
 /// A packed vector along one axis, broadcast along the others.
 View along_axis(Dims sizes, std::size_t axis);
 

@@ -9,11 +9,6 @@
 namespace convolt {
 namespace {
 
-Dims joined(Dims front, const Dims& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
-
 Dims spatial(const View& view) { return {view.sizes.begin() + 2, view.sizes.end()}; }
 
 std::int64_t read_count(Words& words, std::string_view key) {
@@ -79,8 +74,8 @@ std::vector<Problem> read_conv(Words& words, const TextDefaults& line) {
   const std::int64_t groups = geometry.groups;
   if (c % groups != 0 || k % groups != 0) refuse("groups: is {}, but must divide c={} and k={}", groups, c, k);
 
-  const Dims x = joined({n, c}, input);
-  const Dims w = joined(geometry.transposed ? Dims{c, k / groups} : Dims{k, c / groups}, filter);
+  const Dims x = with_leading({n, c}, input);
+  const Dims w = with_leading(geometry.transposed ? Dims{c, k / groups} : Dims{k, c / groups}, filter);
   const Dims y = conv_output_sizes(x, w, geometry);
   std::vector<Problem> problems;
   for (const Pass pass : words.choices<Pass>("pass", {Pass::forward, Pass::backward_data, Pass::backward_weights})) {

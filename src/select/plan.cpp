@@ -87,12 +87,12 @@ void Plan::run(std::span<const void* const> addresses, void* workspace, Stream s
   state_->executable->run({addresses, workspace}, stream);
 }
 
-Plan cached_plan(const Problem& problem, const Device& device) {
+Plan cached_plan(const Problem& problem, const Device& device, std::size_t workspace_limit) {
   // Never destroyed: at exit the drivers that its plans refer to may be gone already.
   static PlanCache& cache = *new PlanCache;
-  const std::string key = to_string(device) + ' ' + identity(problem);
+  const std::string key = fmt::format("{} {} {}", to_string(device), workspace_limit, identity(problem));
   if (auto plan = cache.find(key)) return *plan;
-  return cache.insert(key, Plan(problem, device));
+  return cache.insert(key, Plan(problem, device, {workspace_limit}));
 }
 
 }  // namespace convolt

@@ -1,0 +1,6 @@
+// The whole public API.
+#pragma once
+
+#include "convolt/builder.hpp"
+#include "convolt/operations.hpp"
+#include "convolt/text.hpp"
