@@ -64,8 +64,9 @@ class Model {
   double rounds_in_cache(double rounds) const { return stage_.kind == Kind::whole ? rounds : 1; }
 
   double finishing(double statistics) const {
-    const double loads = std::ceil(static_cast<double>(stage_.folding.items) / (4 * stage_.folding.team));
-    return fold_latency + cache_latency * loads * std::ceil(statistics * stage_.folding.team / shape_.threads);
+    const double loads = std::ceil(static_cast<double>(stage_.folding.items) / (4 << stage_.folding.team_bits));
+    return fold_latency +
+           cache_latency * loads * std::ceil(statistics * (1 << stage_.folding.team_bits) / shape_.threads);
   }
 
   double partial_bytes() const {

@@ -34,7 +34,7 @@ struct NormWhole {
         const Index column = statistic * span + item;
         return Totals::weigh(a, load<Total>(columns + column), a.channel_columns.quotient(part.first_column + column));
       };
-      Totals::fold(part.statistic_count(), span, a.folding.team, get, [&](int statistic, const Total& total) {
+      Totals::fold(part.statistic_count(), span, a.folding.team_bits, get, [&](int statistic, const Total& total) {
         store(statistics + statistic, owned == 0 ? total : merge(load<Total>(statistics + statistic), total));
       });
       sync_block();
@@ -87,7 +87,7 @@ struct NormFinish {
   static CONVOLT_INLINE void run(const Arguments& a) {
     allow_next_kernel();
     int sample = block_index();
-    const int teams = shape.threads / a.folding.team;
+    const int teams = shape.threads >> a.folding.team_bits;
     const Index first = Index{a.tiling.strips.take_digit(sample)} * teams;
     const auto count = static_cast<int>(min<i64>(teams, a.folding.statistics - first));
     Totals::fold_partials(a, sample, first, count, [&](int output, const Total& total) {

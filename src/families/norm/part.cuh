@@ -114,7 +114,7 @@ class NormPart : public NormWalker<shape> {
         return {pair[0], pair[1], load<float>(thread_counts() + thread)};
       }
     };
-    Totals::fold(tiling.lanes * columns, tiling.rows, tiling.column_team, get, [&](int output, const Total& total) {
+    Totals::fold(tiling.lanes * columns, tiling.rows, tiling.team_bits, get, [&](int output, const Total& total) {
       const int lane = take_lane(output);
       const int column = shape.across ? lane * columns + output : lane;
       if (column < this->width) put(column, total);
@@ -231,7 +231,7 @@ class NormPart : public NormWalker<shape> {
         });
         count += this->elements_held(step);
       });
-      const float share = 1 / max(count, 1.0F);
+      const float share = reciprocal(max(count, 1.0F));
       CONVOLT_UNROLL
       for (int column = 0; column < columns; ++column) {
         const float shift = deviations[column] * share;

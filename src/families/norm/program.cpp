@@ -20,7 +20,7 @@ Kernel kernel_of(const Stage& stage) {
           .header = "families/norm/kernels.cuh",
           .type = fmt::format("{}<{}>", types[kind], constant_source("NormShape", stage.shape)),
           .threads = stage.shape.threads,
-          .resident_blocks = stage.resident_blocks};
+          .resident_blocks = stage.register_blocks};
 }
 
 void bind_tensors(Pack& pack, const LoweredNorm& norm, const Geometry& geometry, const Stage& stage) {

@@ -16,20 +16,20 @@ constexpr i64 longest_part = 256;  // slabs: longer sums in f32 would drift
 constexpr int finish_threads = 256;
 
 /// Threads to add up each of `outputs` sums of `items`, each taking about four.
-int team_for(int threads, i64 outputs, i64 items) {
-  const i64 useful = std::bit_ceil<tile::u64>(ceil_div(items, 4));
-  return static_cast<int>(std::min<i64>(useful, std::bit_floor<tile::u64>(std::max<i64>(1, threads / outputs))));
+int team_bits_for(int threads, i64 outputs, i64 items) {
+  const tile::u64 useful = std::bit_ceil<tile::u64>(ceil_div(items, 4));
+  return std::countr_zero(std::min(useful, std::bit_floor<tile::u64>(std::max<i64>(1, threads / outputs))));
 }
 
 /// A little more than the compiler needs, so that capping them there spills none.
 int registers_of(Kind kind, const tile::NormShape& shape) {
   const int loaded = shape.unroll * shape.inputs() * ceil_div(shape.vector_bytes(), 4);
   const bool activated = shape.activation != Activation::identity;
-  const int terms = shape.backward ? (kind == Kind::partials ? 3 : 4) + 2 * activated : 3;
+  const int terms = shape.backward ? 3 + 2 * activated + (kind == Kind::whole) : 3;
   const int indices = shape.unroll * shape.step_axes() * (1 + shape.wide);
   const bool by_element = shape.ragged || std::ranges::count(shape.access, NormAccess::strided) > 0;
-  return 20 + loaded + terms * shape.thread_columns() + indices +
-         16 * (shape.wide + by_element + (kind == Kind::whole));
+  return 20 + loaded + terms * shape.thread_columns() + indices + 16 * (shape.wide + by_element) +
+         (kind == Kind::whole ? 12 : 0);
 }
 
 bool needs_wide(const LoweredNorm& norm, const Chip& chip) {
@@ -43,8 +43,8 @@ bool needs_wide(const LoweredNorm& norm, const Chip& chip) {
 }
 
 Stage finish_stage(tile::NormShape like, tile::NormFolding folding, i64 samples) {
-  folding.team = team_for(finish_threads, 1, folding.items);
-  const i64 strips = ceil_div(folding.statistics, finish_threads / folding.team);
+  folding.team_bits = team_bits_for(finish_threads, 1, folding.items);
+  const i64 strips = ceil_div(folding.statistics, finish_threads >> folding.team_bits);
   return {.kind = Kind::finish,
           .shape = {.backward = like.backward, .wide = like.wide, .threads = finish_threads},
           .tiling = {.strips = Radix::of(strips)},
@@ -179,12 +179,14 @@ class Scheduler {
             .split_pitch = rows_,
             .step_pitch = rows_ * splits,
             .slabs = static_cast<int>(ceil_div(slabs_, splits)),
-            .column_team = team_for(algorithm_.threads, strip_, rows_)};
+            .team_bits = team_bits_for(algorithm_.threads, strip_, rows_)};
   }
 
-  int resident_blocks(const Stage& stage) const {
-    const int registers = std::min(registers_of(stage.kind, stage.shape), 255);
-    return chip_.resident_blocks(stage.shape.threads, stage.shared_bytes, registers);
+  /// The cap on registers depends on the shape alone, so that sizes make no new kernels.
+  void set_occupancy(Stage& stage) const {
+    const int registers = std::clamp(registers_of(stage.kind, stage.shape), 64, 255);
+    stage.register_blocks = chip_.resident_blocks(stage.shape.threads, 0, registers);
+    stage.resident_blocks = chip_.resident_blocks(stage.shape.threads, stage.shared_bytes, registers);
   }
 
   Stage streaming_stage(Kind kind, i64 splits) const {
@@ -203,11 +205,11 @@ class Scheduler {
       shape.access[tile::norm_residual] = NormAccess::absent;
     }
     const i64 touched = std::min(stage.folding.statistics, ceil_div(strip_, stage.folding.span.size));
-    stage.folding.team = team_for(shape.threads, touched, stage.folding.items);
+    stage.folding.team_bits = team_bits_for(shape.threads, touched, stage.folding.items);
     stage.blocks = stage.tiling.strips.size * splits * samples_;
     const tile::NormMemory memory(shape, algorithm_.lanes);
     stage.shared_bytes = kind == Kind::apply ? memory.columns : memory.kept;
-    stage.resident_blocks = resident_blocks(stage);
+    set_occupancy(stage);
     return stage;
   }
 
@@ -226,11 +228,11 @@ class Scheduler {
     }
     std::swap(tiling.splits, tiling.owned_splits);
     tiling.owned_parts = tiling.owned_strips.size * splits_ * (second ? 1 : samples_);
-    stage.folding.team = team_for(algorithm_.threads, ceil_div(strip_, span), std::min(span, strip_));
+    stage.folding.team_bits = team_bits_for(algorithm_.threads, ceil_div(strip_, span), std::min(span, strip_));
     stage.blocks = tiling.strips.size * (second ? samples_ : 1);
     stage.publishes = !second || !parameters_apart_;
     stage.shared_bytes = tile::NormMemory(stage.shape, algorithm_.lanes).kept;
-    stage.resident_blocks = resident_blocks(stage);
+    set_occupancy(stage);
     if (second && tiling.owned_parts == 1 && stage.resident_blocks > 0) keep_slabs(stage);
     result_.stages.push_back(stage);
     return {};

@@ -17,6 +17,7 @@ struct Stage {
   tile::NormFolding folding{};
   i64 blocks = 0;
   int shared_bytes = 0;
+  int register_blocks = 1;  // that one multiprocessor has registers for
   int resident_blocks = 1;
   bool uses_partials = false;
   bool uses_totals = false;

@@ -89,7 +89,7 @@ struct NormTiling {
   i64 step_pitch;   // between one thread's steps
   int slabs;        // of one part
   int kept_slabs;   // in shared memory, from the first pass to the second
-  int column_team;  // threads that add up one column's rows
+  int team_bits;    // of the number of threads that add up one column's rows
 };
 
 /// How columns' totals make a statistic's. Partial totals lie as (sample, column in the period, repeat, split).
@@ -100,9 +100,9 @@ struct NormFolding {
   i64 splits;
   Radix channel_partials;
   Radix statistic_partials;
-  i64 items;     // the partials to add up: a statistic's, of one sample or of all
-  int team;      // threads that add up one statistic
-  int weighted;  // by the scale, which varies within a group
+  i64 items;      // the partials to add up: a statistic's, of one sample or of all
+  int team_bits;  // of the number of threads that add up one statistic
+  int weighted;   // by the scale, which varies within a group
 };
 
 struct NormArguments {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "families/norm/shape.cuh"
+#include "tile/isa/shortcuts.cuh"
 #include "tile/numeric.cuh"
 
 namespace convolt::tile {
@@ -11,11 +12,12 @@ struct alignas(16) Moments {
   float mean;
   float squares;
   float count;
+  float padding;  // so that it moves in one instruction
 };
 
 CONVOLT_INLINE Moments merge(const Moments& a, const Moments& b) {
   const float count = a.count + b.count;
-  const float share = b.count / max(count, 1.0F);
+  const float share = a.count == 0 ? 1 : b.count * reciprocal(count);
   const float gap = b.mean - a.mean;
   return {fma(gap, share, a.mean), fma(gap * (a.count * share), gap, a.squares + b.squares), count};
 }
@@ -71,12 +73,13 @@ struct NormTotals {
 
   static CONVOLT_INLINE Total* in_shared(int offset) { return reinterpret_cast<Total*>(shared_memory() + offset); }
 
-  /// Teams of `team` threads, a power of two, add up `get(output, item)` over items and `put(output, total)`.
-  static CONVOLT_INLINE void fold(int outputs, Index items, int team, auto&& get, auto&& put) {
+  /// Teams of `1 << team_bits` threads add up `get(output, item)` over items and `put(output, total)`.
+  static CONVOLT_INLINE void fold(int outputs, Index items, int team_bits, auto&& get, auto&& put) {
     constexpr int in_flight = 4;
+    const int team = 1 << team_bits;
     const int member = thread_index() & (team - 1);
-    const int own = thread_index() / team;
-    for (int first = 0; first < outputs; first += shape.threads / team) {
+    const int own = thread_index() >> team_bits;
+    for (int first = 0; first < outputs; first += shape.threads >> team_bits) {
       const int output = first + own;
       Total total{};
       for (Index item = member; item < items && output < outputs; item += in_flight * team) {
@@ -138,11 +141,11 @@ struct NormTotals {
       return weigh(a, load<Total>(static_cast<Total*>(a.partials) + index),
                    folding.channel_partials.quotient(in_sample));
     };
-    fold(count, static_cast<Index>(folding.items), folding.team, get, put);
+    fold(count, static_cast<Index>(folding.items), folding.team_bits, get, put);
   }
 
   static CONVOLT_INLINE float inverse_deviation(const NormArguments& a, float variance) {
-    return 1 / sqrt(variance + a.epsilon);
+    return inverse_sqrt(variance + a.epsilon);
   }
 
   /// Writes what the caller gets of one statistic.

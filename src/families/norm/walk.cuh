@@ -2,7 +2,7 @@
 #pragma once
 
 #include "families/norm/shape.cuh"
-#include "tile/isa/streaming.cuh"
+#include "tile/isa/shortcuts.cuh"
 #include "tile/numeric.cuh"
 
 namespace convolt::tile {
@@ -160,9 +160,9 @@ class NormWalker {
   CONVOLT_INLINE void locate(Step& step, int count) const {
     const Index index = first_step_ + count * static_cast<Index>(a_.tiling.step_pitch);
     step.present = index < end_step_;
-    spell(step.present ? index : 0, a_.step_axes, step.digits);
+    spell(index, a_.step_axes, step.digits);
     if constexpr (!shape.across) step.digits[0] *= shape.vector;
-    if constexpr (shape.ragged) {
+    if (shape.ragged && step.present) {
       step.digits[0] -= (origins_[lead] + dot(step.digits, a_.tensors[lead].step, 1)) & (shape.vector - 1);
     }
   }
