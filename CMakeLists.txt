@@ -37,3 +37,8 @@ foreach(part cli tests examples)
     add_subdirectory(${part})
   endif()
 endforeach()
+
+option(CONVOLT_PYTHON "Build the Python package" OFF)
+if(CONVOLT_PYTHON)
+  add_subdirectory(python)
+endif()

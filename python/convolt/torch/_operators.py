@@ -1,0 +1,89 @@
+"""convolt's fused operators as PyTorch needs to know them: their gradients, and their shapes for the compiler."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Activation = tuple[str, float, float]
+"""A name, then leaky ReLU's slope or clamp's limits."""
+
+IDENTITY: Activation = ("identity", 0.0, 0.0)
+
+_PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": functional.relu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "hard_swish": functional.hardswish,
+}
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    """Applies an activation with PyTorch's own operators."""
+    name, low, high = activation
+    if name == "leaky_relu":
+        return functional.leaky_relu(x, low)
+    if name == "clamp":
+        return functional.hardtanh(x, low, high)
+    if name not in _PLAIN:
+        raise ValueError(f"activation: is {name!r}, but must be one of {', '.join(_PLAIN)}, leaky_relu, clamp")
+    return _PLAIN[name](x)
+
+
+class NormOptions(NamedTuple):
+    """`group` is the number of groups, or 0 for batch norm."""
+
+    group: int
+    training: bool
+    momentum: float
+    eps: float
+    activation: Activation
+
+
+class _Norm(torch.autograd.Function):
+    """Saves the input but not the result: the backward kernel recomputes the activation's input."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        options: NormOptions,
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        residual: Tensor | None,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+    ) -> Any:
+        group, training, momentum, eps, activation = options
+        y, mean, inverse_deviation = torch.ops.convolt.norm.default(
+            x, weight, bias, residual, running_mean, running_var, group, training, momentum, eps, *activation
+        )
+        ctx.options = options
+        ctx.residual_matters = residual is not None and activation[0] != "identity"
+        running = (None, None) if training else (running_mean, running_var)
+        ctx.save_for_backward(x, weight, bias, residual if ctx.residual_matters else None, *running, mean, inverse_deviation)
+        ctx.mark_non_differentiable(mean, inverse_deviation)
+        ctx.set_materialize_grads(False)
+        return y, mean, inverse_deviation
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None, *_: Tensor | None) -> Any:
+        if gradient is None:
+            return (None,) * 7
+        group, training, _momentum, eps, activation = ctx.options
+        wanted = ctx.needs_input_grad[1:5]
+        own_gradient = wanted[3] and ctx.residual_matters
+        dx, dweight, dbias, dresidual = torch.ops.convolt.norm_backward.default(
+            gradient, *ctx.saved_tensors, group, training, eps, *activation, wanted[:3], own_gradient
+        )
+        return None, dx, dweight, dbias, gradient if wanted[3] and not own_gradient else dresidual, None, None
+
+
+def norm(options: NormOptions, *tensors: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Takes x, weight, bias, residual and the running mean and variance; gives y and the saved statistics."""
+    return _Norm.apply(options, *tensors)  # type: ignore[no-untyped-call,no-any-return]

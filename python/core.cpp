@@ -1,0 +1,261 @@
+// convolt._core: turns DLPack arrays into problems and runs them. It knows no array library; _frameworks.py does.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+
+#include "convolt/error.hpp"
+#include "convolt/plan.hpp"
+
+namespace nb = nanobind;
+
+namespace convolt::python {
+namespace {
+
+template <Named Enum>
+Enum named(const std::string& argument, const std::string& name) {
+  if (const auto value = from_name<Enum>(name)) return *value;
+  std::string choices;
+  for (const std::string_view choice : enumerators(Enum{})) choices.append(choices.empty() ? "" : ", ").append(choice);
+  throw InvalidArgument(argument + ": is '" + name + "', but must be one of " + choices);
+}
+
+using ActivationTuple = std::tuple<std::string, float, float>;
+ActivationFunction activation_of(const ActivationTuple& activation) {
+  const auto& [name, low, high] = activation;
+  return {named<Activation>("activation", name), low, high};
+}
+
+using Array = nb::ndarray<nb::ro>;
+
+std::optional<DataType> dtype_of(const Array& array) {
+  const auto is = [&](nb::dlpack::dtype_code code, std::uint8_t bits) {
+    return array.dtype() == nb::dlpack::dtype{static_cast<std::uint8_t>(code), bits, 1};
+  };
+  if (is(nb::dlpack::dtype_code::Float, 32)) return DataType::f32;
+  if (is(nb::dlpack::dtype_code::Float, 16)) return DataType::f16;
+  if (is(nb::dlpack::dtype_code::Bfloat, 16)) return DataType::bf16;
+  return std::nullopt;
+}
+
+std::optional<Device> device_of(const Array& array) {
+  switch (array.device_type()) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value: return Device{};
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value: return Device{DeviceKind::cuda, array.device_id()};
+    case nb::device::rocm::value: return Device{DeviceKind::hip, array.device_id()};
+    default: return std::nullopt;
+  }
+}
+
+/// One call from Python. It keeps the arrays that it borrows alive until the work is enqueued.
+class Call {
+ public:
+  Call(nb::object framework, std::optional<std::uintptr_t> stream, std::optional<std::size_t> workspace_limit)
+      : framework_(std::move(framework)), stream_(stream), workspace_limit_(workspace_limit) {}
+
+  Tensor take(const std::string& name, nb::handle object, Access access = Access::read) {
+    const nb::object exported = framework_.attr("export")(object);
+    Array array;
+    if (access == Access::read) {
+      nb::try_cast(exported, array, false);
+    } else if (nb::ndarray<> writable; nb::try_cast(exported, writable, false)) {
+      array = Array(writable);
+    }
+    const auto dtype = array.is_valid() ? dtype_of(array) : std::nullopt;
+    if (!dtype) {
+      throw InvalidArgument(name + ": is an array of " + nb::str(object.attr("dtype")).c_str() + ", but must be a " +
+                            (access == Access::read ? "" : "writable ") + "DLPack array of float32, float16 or bfloat16");
+    }
+    const auto device = device_of(array);
+    if (!device) throw InvalidArgument(name + ": must be on a CPU, or on an NVIDIA or AMD GPU");
+    borrowed_.push_back(array);
+    return {.data = const_cast<void*>(array.data()),
+            .dtype = *dtype,
+            .device = *device,
+            .sizes = Dims(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+            .strides = Dims(array.stride_ptr(), array.stride_ptr() + array.ndim())};
+  }
+
+  /// A new array of the input's type, or else of float32.
+  std::pair<nb::object, Tensor> make(const Dims& sizes, Layout layout, bool like_input) {
+    nb::object array = framework_.attr("empty")(sizes, layout == Layout::nhwc && sizes.size() > 2, like_input);
+    return {array, take("result", array, Access::write)};
+  }
+
+  void run(const Problem& problem, const std::vector<Tensor>& tensors) {
+    const Device device = tensors.front().device;
+    std::optional<Plan> plan;
+    {
+      const nb::gil_scoped_release released;
+      plan = workspace_limit_ ? Plan(problem, device, {.workspace_limit = *workspace_limit_}) : cached_plan(problem, device);
+    }
+    const auto floats = static_cast<std::int64_t>((plan->workspace_size() + 3) / 4);
+    void* workspace = floats > 0 ? make({floats}, Layout::nchw, false).second.data : nullptr;
+    std::vector<const void*> addresses;
+    for (const Tensor& tensor : tensors) addresses.push_back(tensor.data);
+    const nb::gil_scoped_release released;
+    plan->run(addresses, workspace, {reinterpret_cast<void*>(stream_.value_or(0))});
+    if (!stream_) synchronize(device);
+  }
+
+ private:
+  nb::object framework_;
+  std::optional<std::uintptr_t> stream_;
+  std::optional<std::size_t> workspace_limit_;
+  std::vector<Array> borrowed_;
+};
+
+DataType precision(DataType dtype, bool allow_tf32) {
+  return dtype == DataType::f32 && allow_tf32 ? DataType::tf32 : dtype;
+}
+
+void require_same_type(const std::string& name, const Tensor& tensor, const std::string& other, DataType dtype) {
+  if (tensor.dtype == dtype) return;
+  throw InvalidArgument(name + ": is " + std::string(name_of(tensor.dtype)) + ", but " + other + " is " +
+                        std::string(name_of(dtype)));
+}
+
+/// One pass of a convolution. `arrays` are x, w and y, with sizes (or None for y) in place of the one to compute.
+/// `terms` are the bias and the residual, or None.
+nb::object conv(Call& call, const std::string& pass, const std::array<nb::object, 3>& arrays, const ConvGeometry& geometry,
+                const std::array<nb::object, 2>& terms, const ActivationTuple& activation, bool allow_tf32) {
+  const std::array<std::string, 3> names{"input", "weight", "grad_output"};
+  ConvProblem problem{.pass = named<Pass>("pass", pass), .geometry = geometry};
+  const std::size_t written = problem.pass == Pass::forward ? 2 : problem.pass == Pass::backward_data ? 0 : 1;
+  std::vector<Tensor> tensors(3);
+  for (std::size_t index = 0; index < 3; ++index) {
+    if (index != written) tensors[index] = call.take(names.at(index), arrays.at(index));
+  }
+  const std::size_t leading = written == 0 ? 2 : 0;  // the result follows this one's type and layout
+  const std::size_t other = 3 - leading - written;
+  require_same_type(names.at(other), tensors[other], names.at(leading), tensors[leading].dtype);
+  const Dims sizes = written == 2 ? conv_output_sizes(tensors[0].sizes, tensors[1].sizes, geometry)
+                                  : nb::cast<Dims>(arrays.at(written));
+  nb::object result;
+  std::tie(result, tensors[written]) = call.make(sizes, layout_of(tensors[leading].view()), true);
+
+  problem.dtype = precision(tensors[leading].dtype, allow_tf32);
+  problem.x = tensors[0].view();
+  problem.w = tensors[1].view();
+  problem.y = tensors[2].view();
+  const auto& [bias, residual] = terms;
+  if (!bias.is_none()) {
+    const Tensor& vector = tensors.emplace_back(call.take("bias", bias));
+    if (vector.sizes != Dims{sizes[1]}) throw InvalidArgument("bias: must have the shape (" + std::to_string(sizes[1]) + ",)");
+    add_bias(problem, vector.dtype, alignment_of(vector.data));
+    problem.d.back().strides[1] = vector.strides[0];
+  }
+  if (!residual.is_none()) {
+    const Tensor& added = tensors.emplace_back(call.take("residual", residual));
+    problem.epilogue.terms.push_back({.dtype = added.dtype});
+    problem.d.push_back(added.view());
+  }
+  problem.epilogue.activation = activation_of(activation);
+  call.run(problem, tensors);
+  return result;
+}
+
+nb::object einsum(Call& call, const std::string& equation, nb::handle first, nb::handle second, bool allow_tf32) {
+  const Tensor a = call.take("a", first);
+  const Tensor b = call.take("b", second);
+  require_same_type("b", b, "a", a.dtype);
+  const auto [result, e] = call.make(contraction_output_sizes(equation, a.sizes, b.sizes), Layout::nchw, true);
+  call.run(ContractionProblem{precision(a.dtype, allow_tf32), equation, a.view(), b.view(), e.view()}, {a, b, e});
+  return result;
+}
+
+/// One pass of a norm. `given` has the caller's arrays and `wanted` those to make, both by their `NormOperand` names.
+nb::dict norm(Call& call, const std::string& pass, const std::string& mode, std::int64_t groups, const nb::dict& given,
+              const std::vector<std::string>& wanted, const ActivationTuple& activation, double epsilon, double momentum) {
+  using enum NormOperand;
+  NormProblem problem{.pass = named<NormPass>("pass", pass),
+                      .mode = named<NormMode>("mode", mode),
+                      .groups = groups,
+                      .activation = activation_of(activation),
+                      .epsilon = epsilon,
+                      .momentum = momentum};
+  std::map<NormOperand, Tensor> tensors;
+  for (const auto [key, array] : given) {
+    const auto name = nb::cast<std::string>(key);
+    const auto operand = named<NormOperand>("operand", name);
+    const bool updated = problem.pass == NormPass::train && (operand == running_mean || operand == running_variance);
+    if (!array.is_none()) tensors[operand] = call.take(name, array, updated || operand == y ? Access::write : Access::read);
+  }
+  problem.dtype = tensors.at(x).dtype;
+  problem.x = tensors.at(x).view();
+  if (problem.x.sizes.size() < 2) throw InvalidArgument("input: must have a batch and a channel axis");
+
+  const auto has = [&](NormOperand operand) { return tensors.contains(operand); };
+  const auto dtype_of_either = [&](NormOperand first, NormOperand second) {
+    return has(first) ? tensors[first].dtype : has(second) ? tensors[second].dtype : DataType::f32;
+  };
+  problem.parameter_dtype = dtype_of_either(scale, bias);
+  problem.running_dtype = dtype_of_either(running_mean, running_variance);
+  problem.saved_dtype = dtype_of_either(mean, inverse_deviation);
+  nb::dict results;
+  for (const std::string& name : wanted) {
+    const auto operand = named<NormOperand>("operand", name);
+    const bool parameter = operand == dscale || operand == dbias;
+    const bool statistic = operand == mean || operand == inverse_deviation;
+    auto [array, tensor] =
+        parameter   ? call.make(norm_parameter_sizes(problem), Layout::nchw, problem.parameter_dtype == problem.dtype)
+        : statistic ? call.make(norm_statistic_sizes(problem), Layout::nchw, false)
+                    : call.make(problem.x.sizes, layout_of(problem.x), true);
+    results[name.c_str()] = array;
+    tensors[operand] = std::move(tensor);
+  }
+
+  const auto view = [&](NormOperand operand) { return has(operand) ? std::optional(tensors[operand].view()) : std::nullopt; };
+  problem.y = tensors.at(is_backward(problem.pass) ? dy : y).view();
+  problem.residual = view(residual);
+  problem.dx = view(dx);
+  problem.dresidual = view(dresidual);
+  problem.has_scale = has(scale);
+  problem.has_bias = has(bias);
+  problem.has_dscale = has(dscale);
+  problem.has_dbias = has(dbias);
+  problem.updates_running = problem.pass == NormPass::train && (has(running_mean) || has(running_variance));
+  problem.saves_statistics = problem.pass == NormPass::train && has(mean);
+  std::vector<Tensor> ordered;
+  for (const NormOperand operand : norm_operands(problem)) {
+    if (!has(operand)) throw InvalidArgument(std::string(name_of(operand)) + ": is None, but this pass needs it");
+    ordered.push_back(tensors[operand]);
+  }
+  call.run(problem, ordered);
+  return results;
+}
+
+}  // namespace
+}  // namespace convolt::python
+
+NB_MODULE(_core, module) {
+  using namespace convolt;
+  using namespace convolt::python;
+  using namespace nb::literals;
+
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const InvalidArgument& error) {
+      PyErr_SetString(PyExc_ValueError, error.what());
+    } catch (const OutOfMemory& error) {
+      PyErr_SetString(PyExc_MemoryError, error.what());
+    }
+  });
+  module.attr("__version__") = CONVOLT_VERSION;
+  nb::class_<ConvGeometry>(module, "Geometry").def(nb::init<Dims, Dims, Dims, Dims, Dims, std::int64_t, bool>());
+  nb::class_<Call>(module, "Call")
+      .def(nb::init<nb::object, std::optional<std::uintptr_t>, std::optional<std::size_t>>(), "framework"_a,
+           "stream"_a.none(), "workspace_limit"_a.none())
+      .def("conv", python::conv)
+      .def("einsum", python::einsum)
+      .def("norm", python::norm);
+}
