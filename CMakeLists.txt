@@ -1,7 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
 project(convolt VERSION 0.1.0 LANGUAGES CXX)
 
-if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+option(CONVOLT_CLI "Build the convolt command" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOLT_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOLT_PYTHON "Build the Python package" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
   set(CMAKE_CXX_FLAGS_RELEASE -O2 CACHE STRING "" FORCE)
 endif()
@@ -13,14 +17,15 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
+include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(convolt SHARED ${sources})
 add_library(convolt::convolt ALIAS convolt)
 target_compile_features(convolt PUBLIC cxx_std_20)
 target_include_directories(convolt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# An NVRTC that lies beside the library is found with no setting.
+set_target_properties(convolt PROPERTIES BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
 
 # What the library, the CLI and the tests see beyond the public API.
 add_library(convolt_internals INTERFACE)
@@ -28,17 +33,21 @@ target_include_directories(convolt_internals INTERFACE src)
 target_link_libraries(convolt_internals INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_link_libraries(convolt PRIVATE $<BUILD_INTERFACE:convolt_internals>)
 
-include(src/runtime/runtime.cmake OPTIONAL)
+include(src/runtime/runtime.cmake)
 include(src/cpu/cpu.cmake OPTIONAL)
 
-foreach(part cli tests examples)
-  if(PROJECT_IS_TOP_LEVEL AND EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    enable_testing()
-    add_subdirectory(${part})
+if(CONVOLT_CLI)
+  add_subdirectory(cli)
+endif()
+if(CONVOLT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+    add_subdirectory(examples)
   endif()
-endforeach()
-
-option(CONVOLT_PYTHON "Build the Python package" OFF)
+endif()
 if(CONVOLT_PYTHON)
   add_subdirectory(python)
 endif()
+
+include(cmake/install.cmake)

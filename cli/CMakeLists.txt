@@ -4,4 +4,4 @@ set_target_properties(convolt_cli PROPERTIES OUTPUT_NAME convolt)
 target_compile_definitions(convolt_cli PRIVATE CONVOLT_VERSION="${PROJECT_VERSION}")
 # None of the time goes here, and its two large header-only libraries compile three times as fast.
 target_compile_options(convolt_cli PRIVATE -O0)
-target_link_libraries(convolt_cli PRIVATE convolt convolt_internals $<TARGET_NAME_IF_EXISTS:CLI11::CLI11>)
+target_link_libraries(convolt_cli PRIVATE convolt convolt_internals convolt_cli11)

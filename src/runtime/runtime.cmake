@@ -23,7 +23,4 @@ convolt_embedded_sources:
 set_source_files_properties(${embedding} PROPERTIES OBJECT_DEPENDS "${device_sources}" COMPILE_OPTIONS -fno-lto)
 target_sources(convolt PRIVATE ${embedding})
 
-set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost CONFIG REQUIRED COMPONENTS context)
-find_package(Threads REQUIRED)
-target_link_libraries(convolt PRIVATE $<BUILD_INTERFACE:Boost::context> Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(convolt PRIVATE convolt_boost_context convolt_xxhash Threads::Threads ${CMAKE_DL_LIBS})

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from .._core import __version__
 
 OLDEST = (2, 11)
+ROOM = 16 << 20  # bytes; several times an adapter's size
 PACKAGE = Path(__file__).resolve().parent.parent
 SOURCE = PACKAGE / "torch" / "adapter"
 
@@ -29,17 +31,9 @@ def load() -> None:
     packaged = PACKAGE / "torch" / f"adapter-{release}.so"
     if packaged.exists():
         _open(packaged)
-    elif cache := _private_cache():
-        library = cache / f"adapter-{_fingerprint()}.so"
-        try:
-            _open(library)
-        except OSError:  # absent or damaged
-            _compile(library)
-            _open(library)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            _compile(Path(folder, "adapter.so"))
-            _open(Path(folder, "adapter.so"))
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        _open(_cached_or_compiled(_private_cache() or Path(scratch)))
 
 
 def _open(library: Path) -> None:
@@ -57,35 +51,42 @@ def _private_cache() -> Path | None:
             status = level.stat()
             if status.st_uid != os.geteuid() or status.st_mode & 0o022:
                 return None
-        return folder if os.access(folder, os.W_OK) else None
+        return folder if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > ROOM else None
     except (OSError, RuntimeError):
         return None
 
 
-def _fingerprint() -> str:
-    digest = hashlib.sha256(f"{__version__} {torch.__version__} {torch.version.git_version}".encode())
-    for path in sorted([*SOURCE.iterdir(), *(PACKAGE / "include").rglob("*.hpp")]):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+def _cached_or_compiled(folder: Path) -> Path:
+    """A file is named for its sources and its contents. Every rank of a job may publish one at once, by a rename."""
+    sources = sorted([*SOURCE.iterdir(), *(PACKAGE / "include").rglob("*.hpp")])
+    versions = f"{__version__} {torch.__version__} {torch.version.git_version}"
+    stem = _digest(b"".join([versions.encode(), *map(Path.read_bytes, sources)]))
+    for library in folder.glob(f"{stem}-*.so"):
+        if library.stem == f"{stem}-{_digest(library.read_bytes())}":
+            return library
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        output = Path(scratch, "adapter.so")
+        _compile(output)
+        return output.replace(folder / f"{stem}-{_digest(output.read_bytes())}.so")
 
 
-def _compile(library: Path) -> None:
-    """Every rank of a job may do this at once: each publishes a whole file, by renaming it."""
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:16]
+
+
+def _compile(output: Path) -> None:
     home = Path(torch.__file__).parent
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        output = Path(folder, library.name)
-        command = [
-            *shlex.split(os.environ.get("CXX", "c++")),
-            *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"),
-            *(f"-I{PACKAGE / 'include'}", "-isystem", str(home / "include"), str(SOURCE / "adapter.cpp")),
-            *(f"-L{PACKAGE / 'lib'}", "-lconvolt", f"-L{home / 'lib'}", "-ltorch_cpu", "-lc10", "-o", str(output)),
-        ]
-        try:
-            subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
-        except (OSError, subprocess.CalledProcessError) as error:
-            detail = error.stderr[-2000:] if isinstance(error, subprocess.CalledProcessError) else error
-            raise RuntimeError(
-                f"convolt has no adapter for PyTorch {torch.__version__}, and could not compile one. "
-                f"That takes a C++20 compiler (g++ 12 or later; set CXX to choose it).\n{detail}"
-            ) from None
-        output.replace(library)
+    command = [
+        *shlex.split(os.environ.get("CXX", "c++")),
+        *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"),
+        *(f"-I{PACKAGE / 'include'}", "-isystem", str(home / "include"), str(SOURCE / "adapter.cpp")),
+        *(f"-L{PACKAGE / 'lib'}", "-lconvolt", f"-L{home / 'lib'}", "-ltorch_cpu", "-lc10", "-o", str(output)),
+    ]
+    try:
+        subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+    except (OSError, subprocess.CalledProcessError) as error:
+        detail = error.stderr[-2000:] if isinstance(error, subprocess.CalledProcessError) else error
+        raise RuntimeError(
+            f"convolt has no adapter for PyTorch {torch.__version__}, and could not compile one. "
+            f"That takes a C++20 compiler (g++ 12 or later; set CXX to choose it).\n{detail}"
+        ) from None
