@@ -1,0 +1,44 @@
+# Each target does its own set-up on Debian or Ubuntu, and says what it installs.
+#
+#   make run      build, then run a real layer on the best device there is, check it and time it
+#   make test     build, then run every test that this machine can
+#   make build    build/bin/convolt and build/lib/libconvolt.so
+#   make python   .venv, with convolt and PyTorch in it
+#   make lint     clang-format, clang-tidy, ruff and mypy
+
+LAYER ?= conv n=32 c=128 k=128 input=28x28 filter=3x3 pad=1
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+venv := $(CURDIR)/.venv
+configure := cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+compile := cmake --build build --parallel $(JOBS)
+
+.PHONY: run test build python lint clean
+.NOTPARALLEL:
+
+run: build
+	build/bin/convolt run $(LAYER)
+
+build:
+	@tools/setup.sh system nvrtc
+	$(configure)
+	$(compile) --target convolt_cli
+
+python:
+	@tools/setup.sh system python nvrtc
+	$(configure) -DCONVOLT_PYTHON=ON -DPython_EXECUTABLE=$(venv)/bin/python
+	$(compile) --target python convolt_cli
+	echo $(CURDIR)/build/python > "$$($(venv)/bin/python -c 'import site; print(site.getsitepackages()[0])')/convolt.pth"
+
+test: python
+	$(compile)
+	OMP_WAIT_POLICY=passive ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(venv)/bin/python -m pytest -q
+
+lint: python
+	@tools/setup.sh lint
+	PATH=$(venv)/bin:$$PATH tools/lint.sh
+
+clean:
+	rm -rf build
