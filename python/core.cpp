@@ -10,7 +10,7 @@
 #include <map>
 
 #include "convolt/error.hpp"
-#include "convolt/plan.hpp"
+#include "convolt/operations.hpp"
 
 namespace nb = nanobind;
 
@@ -72,7 +72,8 @@ class Call {
     const auto dtype = array.is_valid() ? dtype_of(array) : std::nullopt;
     if (!dtype) {
       throw InvalidArgument(name + ": is an array of " + nb::str(object.attr("dtype")).c_str() + ", but must be a " +
-                            (access == Access::read ? "" : "writable ") + "DLPack array of float32, float16 or bfloat16");
+                            (access == Access::read ? "" : "writable ") +
+                            "DLPack array of float32, float16 or bfloat16");
     }
     const auto device = device_of(array);
     if (!device) throw InvalidArgument(name + ": must be on a CPU, or on an NVIDIA or AMD GPU");
@@ -90,19 +91,16 @@ class Call {
     return {array, take("result", array, Access::write)};
   }
 
-  void run(const Problem& problem, const std::vector<Tensor>& tensors) {
-    const Device device = tensors.front().device;
-    std::optional<Plan> plan;
-    {
-      const nb::gil_scoped_release released;
-      plan = workspace_limit_ ? Plan(problem, device, {.workspace_limit = *workspace_limit_}) : cached_plan(problem, device);
-    }
-    const auto floats = static_cast<std::int64_t>((plan->workspace_size() + 3) / 4);
-    void* workspace = floats > 0 ? make({floats}, Layout::nchw, false).second.data : nullptr;
-    std::vector<const void*> addresses;
-    for (const Tensor& tensor : tensors) addresses.push_back(tensor.data);
+  /// Does `enqueue(options)` without the GIL, with workspace from the caller's framework.
+  void run(const Device& device, const std::function<void(const RunOptions&)>& enqueue) {
+    RunOptions options{.stream = {reinterpret_cast<void*>(stream_.value_or(0))}};
+    if (workspace_limit_) options.workspace_limit = *workspace_limit_;
+    options.allocate_workspace = [this](std::size_t bytes) {
+      const nb::gil_scoped_acquire acquired;
+      return make({static_cast<std::int64_t>((bytes + 3) / 4)}, Layout::nchw, false).second.data;
+    };
     const nb::gil_scoped_release released;
-    plan->run(addresses, workspace, {reinterpret_cast<void*>(stream_.value_or(0))});
+    enqueue(options);
     if (!stream_) synchronize(device);
   }
 
@@ -113,68 +111,53 @@ class Call {
   std::vector<Array> borrowed_;
 };
 
-DataType precision(DataType dtype, bool allow_tf32) {
-  return dtype == DataType::f32 && allow_tf32 ? DataType::tf32 : dtype;
-}
-
-void require_same_type(const std::string& name, const Tensor& tensor, const std::string& other, DataType dtype) {
-  if (tensor.dtype == dtype) return;
-  throw InvalidArgument(name + ": is " + std::string(name_of(tensor.dtype)) + ", but " + other + " is " +
-                        std::string(name_of(dtype)));
+void allow_tf32_on(Tensor& tensor, bool allowed) {
+  if (allowed && tensor.dtype == DataType::f32) tensor.dtype = DataType::tf32;
 }
 
 /// One pass of a convolution. `arrays` are x, w and y, with sizes (or None for y) in place of the one to compute.
 /// `terms` are the bias and the residual, or None.
-nb::object conv(Call& call, const std::string& pass, const std::array<nb::object, 3>& arrays, const ConvGeometry& geometry,
-                const std::array<nb::object, 2>& terms, const ActivationTuple& activation, bool allow_tf32) {
-  const std::array<std::string, 3> names{"input", "weight", "grad_output"};
-  ConvProblem problem{.pass = named<Pass>("pass", pass), .geometry = geometry};
-  const std::size_t written = problem.pass == Pass::forward ? 2 : problem.pass == Pass::backward_data ? 0 : 1;
-  std::vector<Tensor> tensors(3);
-  for (std::size_t index = 0; index < 3; ++index) {
-    if (index != written) tensors[index] = call.take(names.at(index), arrays.at(index));
-  }
-  const std::size_t leading = written == 0 ? 2 : 0;  // the result follows this one's type and layout
-  const std::size_t other = 3 - leading - written;
-  require_same_type(names.at(other), tensors[other], names.at(leading), tensors[leading].dtype);
-  const Dims sizes = written == 2 ? conv_output_sizes(tensors[0].sizes, tensors[1].sizes, geometry)
-                                  : nb::cast<Dims>(arrays.at(written));
-  nb::object result;
-  std::tie(result, tensors[written]) = call.make(sizes, layout_of(tensors[leading].view()), true);
+nb::object conv(Call& call, const std::string& pass_name, const std::array<nb::object, 3>& arrays,
+                const ConvGeometry& geometry, const std::array<nb::object, 2>& terms, const ActivationTuple& activation,
+                bool allow_tf32) {
+  const auto pass = named<Pass>("pass", pass_name);
+  Tensor x = pass == Pass::backward_data ? Tensor{} : call.take("input", arrays[0]);
+  Tensor w = pass == Pass::backward_weights ? Tensor{} : call.take("weight", arrays[1]);
+  Tensor y = pass == Pass::forward ? Tensor{} : call.take("grad_output", arrays[2]);
+  Fusion fusion{.activation = activation_of(activation)};
+  if (!terms[0].is_none()) fusion.bias = call.take("bias", terms[0]);
+  if (!terms[1].is_none()) fusion.terms.push_back({call.take("residual", terms[1])});
 
-  problem.dtype = precision(tensors[leading].dtype, allow_tf32);
-  problem.x = tensors[0].view();
-  problem.w = tensors[1].view();
-  problem.y = tensors[2].view();
-  const auto& [bias, residual] = terms;
-  if (!bias.is_none()) {
-    const Tensor& vector = tensors.emplace_back(call.take("bias", bias));
-    if (vector.sizes != Dims{sizes[1]}) throw InvalidArgument("bias: must have the shape (" + std::to_string(sizes[1]) + ",)");
-    add_bias(problem, vector.dtype, alignment_of(vector.data));
-    problem.d.back().strides[1] = vector.strides[0];
-  }
-  if (!residual.is_none()) {
-    const Tensor& added = tensors.emplace_back(call.take("residual", residual));
-    problem.epilogue.terms.push_back({.dtype = added.dtype});
-    problem.d.push_back(added.view());
-  }
-  problem.epilogue.activation = activation_of(activation);
-  call.run(problem, tensors);
+  const bool data = pass == Pass::backward_data;
+  const Tensor& followed = data ? y : x;
+  Tensor& written = pass == Pass::forward ? y : data ? x : w;
+  const Dims sizes =
+      pass == Pass::forward ? conv_output_sizes(x.sizes, w.sizes, geometry) : nb::cast<Dims>(arrays[data ? 0 : 1]);
+  nb::object result;
+  std::tie(result, written) = call.make(sizes, layout_of(followed.view()), true);
+  allow_tf32_on(written, allow_tf32);
+  call.run(written.device, [&](const RunOptions& options) {
+    if (pass == Pass::forward) convolt::conv(x, w, y, geometry, fusion, options);
+    if (pass == Pass::backward_data) conv_backward_data(y, w, x, geometry, fusion, options);
+    if (pass == Pass::backward_weights) conv_backward_weights(x, y, w, geometry, fusion, options);
+  });
   return result;
 }
 
 nb::object einsum(Call& call, const std::string& equation, nb::handle first, nb::handle second, bool allow_tf32) {
   const Tensor a = call.take("a", first);
   const Tensor b = call.take("b", second);
-  require_same_type("b", b, "a", a.dtype);
-  const auto [result, e] = call.make(contraction_output_sizes(equation, a.sizes, b.sizes), Layout::nchw, true);
-  call.run(ContractionProblem{precision(a.dtype, allow_tf32), equation, a.view(), b.view(), e.view()}, {a, b, e});
-  return result;
+  const auto made = call.make(contraction_output_sizes(equation, a.sizes, b.sizes), Layout::nchw, true);
+  Tensor e = made.second;
+  allow_tf32_on(e, allow_tf32);
+  call.run(e.device, [&](const RunOptions& options) { convolt::einsum(equation, a, b, e, {}, options); });
+  return made.first;
 }
 
 /// One pass of a norm. `given` has the caller's arrays and `wanted` those to make, both by their `NormOperand` names.
 nb::dict norm(Call& call, const std::string& pass, const std::string& mode, std::int64_t groups, const nb::dict& given,
-              const std::vector<std::string>& wanted, const ActivationTuple& activation, double epsilon, double momentum) {
+              const std::vector<std::string>& wanted, const ActivationTuple& activation, double epsilon,
+              double momentum) {
   using enum NormOperand;
   NormProblem problem{.pass = named<NormPass>("pass", pass),
                       .mode = named<NormMode>("mode", mode),
@@ -187,7 +170,8 @@ nb::dict norm(Call& call, const std::string& pass, const std::string& mode, std:
     const auto name = nb::cast<std::string>(key);
     const auto operand = named<NormOperand>("operand", name);
     const bool updated = problem.pass == NormPass::train && (operand == running_mean || operand == running_variance);
-    if (!array.is_none()) tensors[operand] = call.take(name, array, updated || operand == y ? Access::write : Access::read);
+    if (!array.is_none())
+      tensors[operand] = call.take(name, array, updated || operand == y ? Access::write : Access::read);
   }
   problem.dtype = tensors.at(x).dtype;
   problem.x = tensors.at(x).view();
@@ -213,7 +197,9 @@ nb::dict norm(Call& call, const std::string& pass, const std::string& mode, std:
     tensors[operand] = std::move(tensor);
   }
 
-  const auto view = [&](NormOperand operand) { return has(operand) ? std::optional(tensors[operand].view()) : std::nullopt; };
+  const auto view = [&](NormOperand operand) {
+    return has(operand) ? std::optional(tensors[operand].view()) : std::nullopt;
+  };
   problem.y = tensors.at(is_backward(problem.pass) ? dy : y).view();
   problem.residual = view(residual);
   problem.dx = view(dx);
@@ -229,7 +215,7 @@ nb::dict norm(Call& call, const std::string& pass, const std::string& mode, std:
     if (!has(operand)) throw InvalidArgument(std::string(name_of(operand)) + ": is None, but this pass needs it");
     ordered.push_back(tensors[operand]);
   }
-  call.run(problem, ordered);
+  call.run(ordered.front().device, [&](const RunOptions& options) { run(problem, ordered, options); });
   return results;
 }
 

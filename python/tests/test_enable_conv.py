@@ -31,7 +31,9 @@ def test_results_have_pytorchs_strides_whatever_the_operands_have(device):
     choose = random.Random(0)
 
     def tensor(*shape):
-        order = choose.choice([range(len(shape)), [0, *range(2, len(shape)), 1], choose.sample(range(len(shape)), len(shape))])
+        order = choose.choice(
+            [range(len(shape)), [0, *range(2, len(shape)), 1], choose.sample(range(len(shape)), len(shape))]
+        )
         step = choose.choice([1, 1, 2])
         stored = torch.randn([shape[axis] for axis in order] + [step], device=device)[..., 0]
         return stored.movedim(list(range(len(shape))), list(order))

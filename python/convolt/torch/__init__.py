@@ -10,8 +10,9 @@ from typing import TypedDict
 import torch
 
 from . import _adapter
+from ._fuse import fuse
 
-__all__ = ["Stats", "disable", "enable", "stats"]
+__all__ = ["Stats", "disable", "enable", "fuse", "stats"]
 
 
 class Stats(TypedDict):

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from .._core import __version__
+from ._operators import register_shapes
 
 OLDEST = (2, 11)
 ROOM = 16 << 20  # bytes; several times an adapter's size
@@ -31,9 +32,10 @@ def load() -> None:
     packaged = PACKAGE / "torch" / f"adapter-{release}.so"
     if packaged.exists():
         _open(packaged)
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        _open(_cached_or_compiled(_private_cache() or Path(scratch)))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            _open(_cached_or_compiled(_private_cache() or Path(scratch)))
+    register_shapes()
 
 
 def _open(library: Path) -> None:

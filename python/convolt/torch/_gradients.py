@@ -92,7 +92,9 @@ def _spell_out(equation: str, *ranks: int) -> tuple[str, str, str]:
         result = "..." + "".join(sorted(index for index in inputs if index.isalpha() and inputs.count(index) == 1))
     spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
     widths = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    a, b = (term.replace("...", spare[max(widths) - width : max(widths)]) for term, width in zip(terms, widths, strict=True))
+    a, b = (
+        term.replace("...", spare[max(widths) - width : max(widths)]) for term, width in zip(terms, widths, strict=True)
+    )
     return a, b, result.replace("...", spare[: max(widths)])
 
 

@@ -66,7 +66,9 @@ class _Norm(torch.autograd.Function):
         ctx.options = options
         ctx.residual_matters = residual is not None and activation[0] != "identity"
         running = (None, None) if training else (running_mean, running_var)
-        ctx.save_for_backward(x, weight, bias, residual if ctx.residual_matters else None, *running, mean, inverse_deviation)
+        ctx.save_for_backward(
+            x, weight, bias, residual if ctx.residual_matters else None, *running, mean, inverse_deviation
+        )
         ctx.mark_non_differentiable(mean, inverse_deviation)
         ctx.set_materialize_grads(False)
         return y, mean, inverse_deviation
@@ -78,12 +80,55 @@ class _Norm(torch.autograd.Function):
         group, training, _momentum, eps, activation = ctx.options
         wanted = ctx.needs_input_grad[1:5]
         own_gradient = wanted[3] and ctx.residual_matters
-        dx, dweight, dbias, dresidual = torch.ops.convolt.norm_backward.default(
-            gradient, *ctx.saved_tensors, group, training, eps, *activation, wanted[:3], own_gradient
-        )
+        if torch.is_grad_enabled():
+            dx, dweight, dbias, dresidual = _differentiable_gradients(ctx.options, gradient, *ctx.saved_tensors)
+        else:
+            dx, dweight, dbias, dresidual = torch.ops.convolt.norm_backward.default(
+                gradient, *ctx.saved_tensors, group, training, eps, *activation, wanted[:3], own_gradient
+            )
         return None, dx, dweight, dbias, gradient if wanted[3] and not own_gradient else dresidual, None, None
+
+
+def _differentiable_gradients(options: NormOptions, gradient: Tensor, *saved: Any) -> list[Tensor | None]:
+    """For `create_graph=True`: the same layers again, from operators whose gradients have gradients."""
+    # Views, so that one operand's gradient takes in no path through another.
+    x, weight, bias, residual = operands = [None if tensor is None else tensor.view_as(tensor) for tensor in saved[:4]]
+    assert x is not None
+    if options.group:
+        y = functional.group_norm(
+            x.float(), options.group, *(t if t is None else t.float() for t in (weight, bias)), options.eps
+        )
+    else:
+        y = functional.batch_norm(x, saved[4], saved[5], weight, bias, options.training, 0.0, options.eps)
+    y = activate(y if residual is None else y + residual, options.activation).to(x.dtype)
+    wanted = [tensor for tensor in operands if tensor is not None and tensor.requires_grad]
+    found = iter(torch.autograd.grad(y, wanted, gradient, create_graph=True) if wanted else ())
+    return [next(found) if tensor is not None and tensor.requires_grad else None for tensor in operands]
 
 
 def norm(options: NormOptions, *tensors: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Takes x, weight, bias, residual and the running mean and variance; gives y and the saved statistics."""
     return _Norm.apply(options, *tensors)  # type: ignore[no-untyped-call,no-any-return]
+
+
+def register_shapes() -> None:
+    """Tells the compiler what the adapter's operators return."""
+
+    def conv(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+        _scale, _shift, _residual, stride, padding, dilation, groups, *_ = rest
+        return torch.convolution(x, weight, None, stride, padding, dilation, False, [0] * len(stride), groups)
+
+    def forward(x: Tensor, *rest: Any) -> Any:
+        group, training = rest[5:7]
+        shape = (x.shape[0], group) if group else (x.shape[1] if training else 0,)
+        return torch.empty_like(x), *(x.new_empty(shape, dtype=torch.float32) for _ in range(2))
+
+    def backward(_gradient: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
+        likes, wanted = (x, weight, bias, x), (*rest[-2], rest[-1])
+        return tuple(
+            torch.empty_like(like) if want and like is not None else None
+            for like, want in zip(likes, wanted, strict=True)
+        )
+
+    for name, function in ("conv", conv), ("norm", forward), ("norm_backward", backward):
+        torch.library.register_fake(f"convolt::{name}", function)

@@ -50,14 +50,17 @@ struct Recipe {
     const auto options = at::TensorOptions(device);
     const Slot first = stack.size() - arguments;
     for (const auto& result : results) {
-      stack.emplace_back(result ? at::empty_strided(result->view.sizes, result->view.strides, options.dtype(result->type))
-                                : at::Tensor());
+      stack.emplace_back(result
+                             ? at::empty_strided(result->view.sizes, result->view.strides, options.dtype(result->type))
+                             : at::Tensor());
     }
     // PyTorch's allocator reuses a freed block on the same stream only, so the block may be freed once enqueued.
     at::Tensor scratch;
-    if (workspace > 0) scratch = at::empty_strided({static_cast<std::int64_t>(workspace)}, {1}, options.dtype(at::kByte));
+    if (workspace > 0)
+      scratch = at::empty_strided({static_cast<std::int64_t>(workspace)}, {1}, options.dtype(at::kByte));
     Stream stream;
-    if (!device.is_cpu()) stream.handle = c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
+    if (!device.is_cpu())
+      stream.handle = c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
 
     for (const Step& step : steps) {
       c10::SmallVector<const void*, 16> addresses;

@@ -51,7 +51,8 @@ inline std::pair<ConvProblem, Layout> conv_problem(const Call& call, const Argum
 inline View per_channel(const Argument& vector, const View& y) {
   View view = vector.view();
   if (view.sizes != Dims{y.sizes[1]}) {
-    throw InvalidArgument(c10::str(vector.name, ": has sizes ", vector.tensor.sizes(), ", but must have [", y.sizes[1], "]"));
+    throw InvalidArgument(
+        c10::str(vector.name, ": has sizes ", vector.tensor.sizes(), ", but must have [", y.sizes[1], "]"));
   }
   view.sizes = y.sizes;
   view.strides.assign(y.sizes.size(), 0);

@@ -36,7 +36,8 @@ class NormCall {
       throw InvalidArgument("N and C: must be the input's first two sizes");
     }
     slots_[NormOperand::x] = x_.slot;
-    if (const Argument residual = call.tensor({"residual"})) problem_.residual = like_x(NormOperand::residual, residual);
+    if (const Argument residual = call.tensor({"residual"}))
+      problem_.residual = like_x(NormOperand::residual, residual);
 
     const Argument scale = call.tensor({"weight"});
     const Argument bias = call.tensor({"bias"});

@@ -1,0 +1,142 @@
+"""Runs PyTorch's norm modules, with the layers around them, as one of convolt's kernels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.instancenorm import _InstanceNorm
+
+from . import _operators
+from ._operators import IDENTITY, Activation, NormOptions
+
+FOLD_FROM = 1 << 20
+"""Folding a batch norm into a convolution launches a few tiny kernels, which pays from this many input elements."""
+
+_FIXED: dict[type, Activation] = {
+    nn.Identity: IDENTITY,
+    nn.ReLU: ("relu", 0.0, 0.0),
+    nn.Sigmoid: ("sigmoid", 0.0, 0.0),
+    nn.Tanh: ("tanh", 0.0, 0.0),
+    nn.SiLU: ("silu", 0.0, 0.0),
+    nn.Hardswish: ("hard_swish", 0.0, 0.0),
+}
+
+
+def unfused_type(module: nn.Module) -> type[nn.Module]:
+    """The class that a module had before `fuse`."""
+    kind: type[nn.Module] = getattr(type(module), "unfused", type(module))
+    return kind
+
+
+def has_hooks(module: nn.Module) -> bool:
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    return any(len(table) > 0 for table in hooks)
+
+
+def activation_of(module: Any) -> Activation | None:
+    """None unless the module is an activation that the kernels have."""
+    kind = type(module)
+    if kind is nn.LeakyReLU:
+        return "leaky_relu", float(module.negative_slope), 0.0
+    if kind is nn.ReLU6 or kind is nn.Hardtanh:
+        return "clamp", float(module.min_val), float(module.max_val)
+    if kind is nn.GELU and module.approximate == "none":
+        return "gelu", 0.0, 0.0
+    return _FIXED.get(kind)
+
+
+def is_norm(kind: type[nn.Module]) -> bool:
+    return kind.forward in (_BatchNorm.forward, nn.GroupNorm.forward, _InstanceNorm.forward) or (
+        kind.__module__ == "timm.layers.norm_act" and kind.__name__ in ("BatchNormAct2d", "GroupNormAct")
+    )
+
+
+def own_activation(norm: Any) -> Activation | None:
+    """timm's norms hold a dropout and an activation. None if the kernels lack either."""
+    if not hasattr(norm, "act"):
+        return IDENTITY
+    plain = type(norm.drop) is nn.Identity and not has_hooks(norm.drop) and not has_hooks(norm.act)
+    return activation_of(norm.act) if plain else None
+
+
+def is_foldable(module: Any) -> bool:
+    plain = type(module) in (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    return plain and module.padding_mode == "zeros" and not isinstance(module.padding, str)
+
+
+def _is_served(x: Tensor) -> bool:
+    dense = x.layout == torch.strided and x.device.type in ("cpu", "cuda")
+    return dense and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
+
+
+def _can_take(norm: Any, x: Tensor) -> bool:
+    """What fails here goes to PyTorch, which serves it or has its own error for it."""
+    if not (_is_served(x) and 2 <= x.ndim <= 5 and x.numel() > x.shape[1]):
+        return False
+    if isinstance(norm, _InstanceNorm):
+        batched = x.ndim == norm._get_no_batch_dim() + 1  # type: ignore[no-untyped-call]
+        return batched and not norm.track_running_stats and x.numel() > x.shape[0] * x.shape[1]
+    if isinstance(norm, _BatchNorm):
+        norm._check_input_dim(x)  # type: ignore[no-untyped-call]
+    return True
+
+
+def _matches(residual: Any, shape: Any, x: Tensor) -> bool:
+    return isinstance(residual, Tensor) and (residual.shape, residual.dtype, residual.device) == (
+        shape,
+        x.dtype,
+        x.device,
+    )
+
+
+def normalise(norm: Any, x: Tensor, residual: Any = None, activation: Activation = IDENTITY) -> Any:
+    """`activation(norm(x) + residual)`. A norm that holds an activation is given neither."""
+    own = own_activation(norm)
+    if own is None or not _can_take(norm, x):
+        y = unfused_type(norm).forward(norm, x)
+    elif residual is None or _matches(residual, x.shape, x):
+        return _run_norm(norm, x, residual, activation if own == IDENTITY else own)
+    else:
+        y = _run_norm(norm, x, None, own)
+    return _operators.activate(y if residual is None else y + residual, activation)
+
+
+def _run_norm(norm: Any, x: Tensor, residual: Tensor | None, activation: Activation) -> Tensor:
+    if not isinstance(norm, _BatchNorm):
+        groups = norm.num_groups if isinstance(norm, nn.GroupNorm) else x.shape[1]
+        options = NormOptions(groups, True, 0.0, norm.eps, activation)
+        return _operators.norm(options, x, norm.weight, norm.bias, residual, None, None)[0]
+    momentum = norm.momentum
+    if norm.training and norm.track_running_stats and norm.num_batches_tracked is not None:
+        norm.num_batches_tracked.add_(1)
+        if momentum is None:
+            momentum = 1.0 / float(norm.num_batches_tracked)
+    running = (None, None) if norm.training and not norm.track_running_stats else (norm.running_mean, norm.running_var)
+    options = NormOptions(0, norm.training or running[0] is None, momentum or 0.0, norm.eps, activation)
+    return _operators.norm(options, x, norm.weight, norm.bias, residual, *running)[0]
+
+
+def convolve_and_normalise(conv: Any, norm: Any, x: Tensor, residual: Any, activation: Activation) -> Any:
+    """In inference a batch norm is a scale and a shift, which the convolution's epilogue applies."""
+    own = own_activation(norm)
+    frozen = not norm.training and norm.running_mean is not None and not torch.is_grad_enabled()
+    pays = frozen and _is_served(x) and x.ndim == conv.weight.ndim and x.numel() >= FOLD_FROM
+    if own is None or not pays or not is_foldable(conv):
+        return normalise(norm, conv(x), residual, activation)
+    weight = conv.weight
+    if torch.is_autocast_enabled(x.device.type):
+        x, weight = (tensor.to(torch.get_autocast_dtype(x.device.type)) for tensor in (x, weight))
+    axes = zip(x.shape[2:], conv.kernel_size, conv.stride, conv.padding, conv.dilation, strict=True)
+    shape = (x.shape[0], conv.out_channels, *((i + 2 * p - d * (f - 1) - 1) // s + 1 for i, f, s, p, d in axes))
+    if residual is not None and not _matches(residual, shape, x):
+        return normalise(norm, conv(x), residual, activation)
+    scale = (norm.running_var.float() + norm.eps).rsqrt()
+    if norm.weight is not None:
+        scale = scale * norm.weight
+    mean = norm.running_mean if conv.bias is None else norm.running_mean.float() - conv.bias
+    shift = -mean * scale if norm.bias is None else torch.addcmul(norm.bias, mean, scale, value=-1)
+    geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+    return torch.ops.convolt.conv(
+        x, weight, scale, shift, residual, *geometry, *(activation if own == IDENTITY else own)
+    )
