@@ -39,5 +39,5 @@ def activation_triple(activation: Activation) -> tuple[str, float, float]:
     needed = {"leaky_relu": 1, "clamp": 2}.get(str(name), 0)
     if len(numbers) != needed:
         raise ValueError(f"activation: is {activation!r}, but {name} takes {needed} numbers")
-    low, high, *_ = [*map(float, numbers), 0.0, 0.0]  # type: ignore[arg-type]
+    low, high, *_ = [*map(float, numbers), 0.0, 0.0]
     return str(name), low, high

@@ -33,12 +33,16 @@ def assert_close(got, want, dtype=None):
     torch.testing.assert_close(got.double().cpu(), want.double().cpu(), rtol=0, atol=tolerance)
 
 
+def cotangent(result):
+    """The same values, none of them 0, in every type and on every device."""
+    return (torch.randint(-4, 4, result.shape, generator=torch.Generator().manual_seed(1)) + 0.5).to(result)
+
+
 def with_gradients(function, *tensors):
     """The result, then each tensor's gradient under a fixed cotangent."""
     leaves = [tensor.detach().requires_grad_() for tensor in tensors]
     result = function(*leaves)
-    cotangent = torch.randint(-4, 5, result.shape, generator=torch.Generator().manual_seed(1)).to(result)
-    return [result.detach(), *torch.autograd.grad(result, leaves, cotangent)]
+    return [result.detach(), *torch.autograd.grad(result, leaves, cotangent(result))]
 
 
 def strides(tensor):

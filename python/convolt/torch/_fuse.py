@@ -74,7 +74,7 @@ def _fuse_module(module: nn.Module) -> None:
 
 
 @functools.cache
-def _fused_type(kind: type[nn.Module]) -> type[nn.Module]:
+def _fused_type(kind: Any) -> type[nn.Module]:
     """A subclass with the same name. It is pickled as the class that it came from, and fused again when loaded."""
     is_norm = _layers.is_norm(kind)
 
@@ -91,7 +91,7 @@ def _fused_type(kind: type[nn.Module]) -> type[nn.Module]:
         return _blank, (kind,), {name: value for name, value in vars(self).items() if name != "_programs"}
 
     def restore(self: nn.Module, state: dict[str, Any]) -> None:
-        kind.__setstate__(self, state)  # type: ignore[no-untyped-call]
+        kind.__setstate__(self, state)
         _fuse_module(self)
 
     members = {"unfused": kind, "forward": forward, "__reduce_ex__": reduce, "__setstate__": restore}
@@ -111,7 +111,7 @@ def _program(module: nn.Module) -> _Program | None:
     for node in list(graph.nodes):
         if type(rewriter.called(node)) is nn.Identity and len(node.args) == 1:
             rewriter.absorb(node)
-            node.replace_all_uses_with(node.args[0])  # type: ignore[arg-type]
+            node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
     norms = [
         node

@@ -95,9 +95,8 @@ def _differentiable_gradients(options: NormOptions, gradient: Tensor, *saved: An
     x, weight, bias, residual = operands = [None if tensor is None else tensor.view_as(tensor) for tensor in saved[:4]]
     assert x is not None
     if options.group:
-        y = functional.group_norm(
-            x.float(), options.group, *(t if t is None else t.float() for t in (weight, bias)), options.eps
-        )
+        scale, shift = (None if tensor is None else tensor.float() for tensor in (weight, bias))
+        y = functional.group_norm(x.float(), options.group, scale, shift, options.eps)
     else:
         y = functional.batch_norm(x, saved[4], saved[5], weight, bias, options.training, 0.0, options.eps)
     y = activate(y if residual is None else y + residual, options.activation).to(x.dtype)

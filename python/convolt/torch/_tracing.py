@@ -51,7 +51,7 @@ class _Tracer(fx.Tracer):
         self.inlined: list[str] = []
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        holds_norm = any(_layers.is_norm(unfused_unfused_type(child)) for child in m.children())
+        holds_norm = any(_layers.is_norm(unfused_type(child)) for child in m.children())
         if not (holds_norm and _is_chain(m)) or _layers.has_hooks(m):
             return True
         self.inlined.append(module_qualified_name)
@@ -115,4 +115,4 @@ class Assumption:
 
 
 def _children(module: nn.Module) -> Iterator[tuple[str, type]]:
-    return ((name, unfused_type(child)) for name, child in module._modules.items())
+    return ((name, unfused_type(child)) for name, child in module._modules.items() if child is not None)
