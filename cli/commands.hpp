@@ -16,6 +16,7 @@ struct Options {
   std::vector<std::string> inputs;  // a problem's words, or files
   std::string device;               // the best there is, if empty
   std::string arch;                 // a target to plan for, in place of a device
+  std::string output;               // a folder for compiled kernels
   std::string dtypes = "f32";       // these four are lists between commas
   std::string layouts = "nhwc";
   std::string passes;

@@ -60,6 +60,7 @@ int dispatch(int count, char** arguments) {
   for (CLI::App* command : {running, explaining, compiling}) {
     command->add_option("--workspace", options.workspace, "Its limit in bytes")->check(CLI::NonNegativeNumber);
   }
+  compiling->add_option("--output", options.output, "Also write each kernel to this folder, as .cubin or .hsaco");
   running->add_flag("--no-time", options.no_time, "Only check");
   tuning->add_flag("--no-record", options.no_record, "Only measure");
   explaining->add_option("--candidates,--top", options.candidates, "How many to list, or all");

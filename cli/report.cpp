@@ -52,6 +52,23 @@ std::string text_of(const Choice& choice) {
   return describe(choice.candidate.algorithm) + (choice.chooser == Chooser::tuning_record ? " (tuning record)" : "");
 }
 
+Json json_of(const Footprint& kernel) {
+  return {{"name", kernel.kernel},
+          {"instruction", kernel.instruction},
+          {"threads", kernel.threads},
+          {"registers", kernel.registers},
+          {"scratch_bytes", kernel.scratch_bytes},
+          {"shared_bytes", kernel.shared_bytes},
+          {"resident_blocks", kernel.resident_blocks},
+          {"occupancy", kernel.occupancy}};
+}
+
+std::string text_of(const Footprint& kernel) {
+  return fmt::format("{}: {} threads, {} registers, {} bytes of scratch, {} of shared memory, {:.0f}% occupancy, {}",
+                     kernel.kernel, kernel.threads, kernel.registers, kernel.scratch_bytes, kernel.shared_bytes,
+                     100 * kernel.occupancy, kernel.instruction);
+}
+
 }  // namespace
 
 std::string title(const ListedProblem& listed) {
@@ -111,6 +128,7 @@ void print_explanation(const ListedProblem& listed, const Explanation& explanati
                    {"choice", explanation.choice ? json_of(*explanation.choice) : Json()},
                    {"candidates", Json::array()},
                    {"refusals", Json::array()}});
+    for (const Footprint& kernel : explanation.kernels) object["kernels"].push_back(json_of(kernel));
     for (const Candidate& candidate : shown) object["candidates"].push_back(json_of(candidate));
     for (const auto& [family, rule, algorithms] : refusals) {
       object["refusals"].push_back({{"family", family}, {"rule", rule.text()}, {"algorithms", algorithms}});
@@ -120,6 +138,7 @@ void print_explanation(const ListedProblem& listed, const Explanation& explanati
   fmt::print("{}\n  signature  {}\n  work       {:.4g} GFLOP, {:.4g} MB; at least {:.1f} us on {}\n", title(listed),
              signature, least.flops / 1e9, least.bytes / 1e6, floor, chip.name);
   fmt::print("  choice     {}\n", explanation.choice ? text_of(*explanation.choice) : "none");
+  for (const Footprint& kernel : explanation.kernels) fmt::print("  kernel     {}\n", text_of(kernel));
   for (const auto& [algorithm, microseconds, workspace] : shown) {
     fmt::print("  {:7.1f} us {}{}\n", microseconds, describe(algorithm),
                workspace == 0 ? "" : fmt::format(" ({} bytes of workspace)", workspace));
@@ -131,17 +150,13 @@ void print_explanation(const ListedProblem& listed, const Explanation& explanati
   }
 }
 
-void print_kernel(const Kernel& kernel, const Binary& binary, const Algorithm& algorithm, bool json) {
+void print_kernel(const Footprint& kernel, const Binary& binary, const Algorithm& algorithm, bool json) {
   if (json) {
-    return print({{"name", kernel.name},
-                  {"algorithm", json_of(algorithm)},
-                  {"threads", kernel.threads},
-                  {"registers", binary.registers},
-                  {"scratch_bytes", binary.scratch_bytes},
-                  {"code_bytes", binary.code.size()}});
+    Json object = json_of(kernel);
+    object.update({{"algorithm", json_of(algorithm)}, {"code_bytes", binary.code.size()}});
+    return print(object);
   }
-  fmt::print("{}: {} threads, {} registers, {} bytes of scratch; {}\n", kernel.name, kernel.threads, binary.registers,
-             binary.scratch_bytes, describe(algorithm));
+  fmt::print("{}; {}\n", text_of(kernel), describe(algorithm));
 }
 
 void print_device(const Device& device, const Chip& chip, bool json) {

@@ -1,7 +1,7 @@
 // Everything that the commands print about problems, for people or as JSON.
 #pragma once
 
-#include "runtime/compiler.hpp"
+#include "runtime/footprint.hpp"
 #include "workload.hpp"
 
 namespace convolt::cli {
@@ -15,11 +15,12 @@ void print_outcome(const ListedProblem& listed, const Choice& choice, const Outc
 struct Explanation {
   Ranking ranking;
   std::size_t listed_candidates = 0;
-  std::optional<Choice> choice;  // none if there is no candidate
+  std::optional<Choice> choice;    // none if there is no candidate
+  std::vector<Footprint> kernels;  // of the choice, if they were compiled
 };
 void print_explanation(const ListedProblem& listed, const Explanation& explanation, const Chip& chip, bool json);
 
-void print_kernel(const Kernel& kernel, const Binary& binary, const Algorithm& algorithm, bool json);
+void print_kernel(const Footprint& kernel, const Binary& binary, const Algorithm& algorithm, bool json);
 void print_device(const Device& device, const Chip& chip, bool json);
 
 }  // namespace convolt::cli

@@ -61,20 +61,20 @@ Source source_of(const Kernel& kernel, Target target, bool simulated) {
 #include "{header}"
 namespace convolt::tile {{
 {prelude}
+using KernelType = {type};
+}}
 {closing}
-namespace entry_point {{
-using Entry = {type};
+using Entry = convolt::tile::KernelType;
 extern "C" {declaration} {{
-  wait_for_previous_kernel();
+  convolt::tile::wait_for_previous_kernel();
   Entry::run(arguments);
 }}
-}}
-}}
 )";
-  // Device code carries no __device__ marks. NVRTC has an option for that, and hipRTC a pragma.
+  // Device code carries no __device__ marks: NVRTC has an option for that, and hipRTC a pragma. hipRTC also supposes
+  // that the host may overwrite any constant that has a public name, and so would not fold it.
   const bool amd = target.vendor == Vendor::amd;
-  const char* opening = amd ? "#pragma clang force_cuda_host_device begin" : "";
-  const char* closing = amd ? "#pragma clang force_cuda_host_device end" : "";
+  const char* opening = amd ? "#pragma clang force_cuda_host_device begin\nnamespace {" : "";
+  const char* closing = amd ? "}\n#pragma clang force_cuda_host_device end" : "";
   using fmt::arg;
   Source source;
   source.text = fmt::format(outline, arg("vendor", amd ? "amd" : "nvidia"), arg("version", target.version),

@@ -22,10 +22,8 @@ CONVOLT_INLINE bool wave_any(bool vote) { return __any(vote); }
 CONVOLT_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor(value, mask); }
 CONVOLT_INLINE int wave_uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
-CONVOLT_INLINE u8* shared_memory() {
-  extern __shared__ __attribute__((aligned(1024))) u8 memory[];
-  return memory;
-}
+extern "C" __shared__ __attribute__((aligned(1024))) u8 convolt_shared_memory[];
+CONVOLT_INLINE u8* shared_memory() { return convolt_shared_memory; }
 CONVOLT_INLINE u32 shared_address(const void* pointer) { return static_cast<const u8*>(pointer) - shared_memory(); }
 
 /// Barriers carry no vote here, and a kernel may own all of shared memory, so this borrows its first byte.
