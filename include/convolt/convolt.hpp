@@ -2,5 +2,6 @@
 #pragma once
 
 #include "convolt/builder.hpp"
+#include "convolt/norm_operations.hpp"
 #include "convolt/operations.hpp"
 #include "convolt/text.hpp"
