@@ -33,7 +33,11 @@ def microseconds(call: Callable[[], object]) -> float:
 
 def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    cases = {f"{name}, {dtype}": call for dtype in (torch.float32, torch.bfloat16) for name, call in calls(device, dtype).items()}
+    cases = {
+        f"{name}, {dtype}": call
+        for dtype in (torch.float32, torch.bfloat16)
+        for name, call in calls(device, dtype).items()
+    }
     theirs = {name: microseconds(call) for name, call in cases.items()}
     convolt.torch.enable(strict=True)
     print(f"{device:36}pytorch  convolt")

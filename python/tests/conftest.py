@@ -1,8 +1,9 @@
 """Every test runs on the CPU, and on a GPU too where there is one."""
 
-import convolt.torch
 import pytest
 import torch
+
+import convolt.torch
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

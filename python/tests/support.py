@@ -2,8 +2,9 @@
 
 import contextlib
 
-import convolt.torch
 import torch
+
+import convolt.torch
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}

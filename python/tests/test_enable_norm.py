@@ -1,11 +1,12 @@
 """Batch, group and instance norm under convolt.torch.enable(), by every way into them."""
 
-import convolt.torch
 import pytest
 import torch
 from support import DTYPES, assert_close, assert_served_like_pytorch, channels_last, served, with_gradients
 from torch import nn
 from torch.nn import functional as F
+
+import convolt.torch
 
 aten = torch.ops.aten
 

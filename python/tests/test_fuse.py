@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 
 import pytest
 import torch
@@ -201,7 +202,7 @@ def test_published_models_have_no_norm_or_activation_left_beside_a_convolution(d
     fused, x = convolt.torch.fuse(copy.deepcopy(net)), torch.randn(2, 3, 32, 32, device=device)
     assert_equivalent(net, fused, x, 1e-3)
     names = operators(fused.train(), x)
-    after_norm = {following for name, following in zip(names, names[1:], strict=False) if name == "convolt::norm"}
+    after_norm = {following for name, following in itertools.pairwise(names) if name == "convolt::norm"}
     assert "aten::convolution" in after_norm
     assert not after_norm & {"aten::relu", "aten::hardtanh", "aten::add.Tensor"}
     assert not any("batch_norm" in name for name in names)

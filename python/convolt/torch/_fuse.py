@@ -1,7 +1,6 @@
 """Finds each norm's convolution, residual add and activation in a model, and gives its modules a fused `forward`."""
 
 import copy
-import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +17,8 @@ from ._operators import IDENTITY, Activation
 from ._tracing import Assumption, trace
 
 Module = TypeVar("Module", bound=nn.Module)
+
+_FUSED_TYPES: dict[type, type[nn.Module]] = {}
 
 _FUNCTIONS: dict[object, str] = {
     functional.relu: "relu",
@@ -73,9 +74,10 @@ def _fuse_module(module: nn.Module) -> None:
         module.__class__ = _fused_type(kind) if any(programs) else kind
 
 
-@functools.cache
 def _fused_type(kind: Any) -> type[nn.Module]:
     """A subclass with the same name. It is pickled as the class that it came from, and fused again when loaded."""
+    if kind in _FUSED_TYPES:
+        return _FUSED_TYPES[kind]
     is_norm = _layers.is_norm(kind)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -95,7 +97,7 @@ def _fused_type(kind: Any) -> type[nn.Module]:
         _fuse_module(self)
 
     members = {"unfused": kind, "forward": forward, "__reduce_ex__": reduce, "__setstate__": restore}
-    return type(kind.__name__, (kind,), members)
+    return _FUSED_TYPES.setdefault(kind, type(kind.__name__, (kind,), members))
 
 
 def _blank(kind: type[nn.Module]) -> nn.Module:

@@ -124,9 +124,9 @@ class Call {
   std::size_t result_count() const { return recipe_.results.size(); }
 
   template <class Value>
-  Value value(Names names, Value absent = {}) const {
+  Value value(Names names, const Value& absent = {}) const {
     const auto slot = find(names);
-    return slot ? arguments_[*slot].to<Value>() : std::move(absent);
+    return slot ? arguments_[*slot].to<Value>() : absent;
   }
 
   Argument tensor(Names names) const {
