@@ -27,6 +27,8 @@ struct Options {
   std::string data = "real";
   std::uint64_t seed = 1;
   double effort = 1;
+  int non_finite = -1;
+  bool in_place = false;
   int samples = 5;
   bool no_time = false;
   bool no_record = false;

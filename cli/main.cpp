@@ -61,6 +61,8 @@ int dispatch(int count, char** arguments) {
     command->add_option("--workspace", options.workspace, "Its limit in bytes")->check(CLI::NonNegativeNumber);
   }
   compiling->add_option("--output", options.output, "Also write each kernel to this folder, as .cubin or .hsaco");
+  running->add_flag("--in-place", options.in_place, "Let an input share the output's memory, where one may");
+  running->add_option("--non-finite", options.non_finite, "Put a NaN and infinities in the operand with this index");
   running->add_flag("--no-time", options.no_time, "Only check");
   tuning->add_flag("--no-record", options.no_record, "Only measure");
   explaining->add_option("--candidates,--top", options.candidates, "How many to list, or all");

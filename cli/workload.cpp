@@ -128,7 +128,9 @@ Workload plan_workload(const Options& options, const Chip& chip, int each_family
   const Selection selection = selection_of(options, each_family);
   const CheckOptions check{.data = parse_name<Data>("--data", options.data),
                            .seed = options.seed,
-                           .effort = options.effort * CheckOptions().effort};
+                           .effort = options.effort * CheckOptions().effort,
+                           .in_place = options.in_place,
+                           .non_finite = options.non_finite};
   const ProblemList list = problems_of(options);
   const std::vector<ListedProblem>& problems = list.problems;
   std::vector<std::vector<Choice>> choices(problems.size());

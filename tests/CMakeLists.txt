@@ -13,6 +13,7 @@ target_link_libraries(test_support INTERFACE convolt convolt_internals GTest::gm
 if(support)
   add_library(test_helpers STATIC ${support})
   target_link_libraries(test_helpers PUBLIC test_support)
+  target_compile_options(test_helpers PRIVATE -O0)
 endif()
 
 foreach(folder ${folders})
@@ -25,3 +26,13 @@ foreach(folder ${folders})
 endforeach()
 
 include(runtime/extras.cmake)
+target_compile_definitions(test_support INTERFACE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+set(compile_pair ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
+  ${CMAKE_CURRENT_SOURCE_DIR}/select/invalid_pair.cpp)
+add_test(NAME builder_takes_a_valid_pair COMMAND ${compile_pair} -DGROUP_CHANNELS=1)
+add_test(NAME builder_names_the_broken_rule COMMAND ${compile_pair} -DGROUP_CHANNELS=4)
+set_tests_properties(builder_names_the_broken_rule PROPERTIES
+  PASS_REGULAR_EXPRESSION "each group must have one channel")
+
+add_dependencies(test_cli convolt_cli)
