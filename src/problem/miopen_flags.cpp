@@ -1,5 +1,6 @@
 // MIOpenDriver's bases and flags.
 #include <algorithm>
+#include <cmath>
 
 #include "problem/checks.hpp"
 #include "problem/miopen.hpp"
@@ -138,9 +139,11 @@ Command::Command(std::span<const std::string_view> words) {
 const std::string& Command::text(std::string_view flag) const { return values_.at(flag); }
 
 std::int64_t Command::integer(std::string_view flag) const {
-  const std::int64_t value = parse_integer(fmt::format("--{}", flag), text(flag));
-  if (value < INT32_MIN || value > INT32_MAX) refuse("--{}: is {}, but must fit 32 bits", flag, value);
-  return value;
+  const double value = real(flag);  // lines in the wild have such as `-F 1.`
+  if (value != std::trunc(value) || std::abs(value) > INT32_MAX) {
+    refuse("--{}: is {}, but must be a whole number that fits 32 bits", flag, text(flag));
+  }
+  return static_cast<std::int64_t>(value);
 }
 
 double Command::real(std::string_view flag) const { return parse_real(fmt::format("--{}", flag), text(flag)); }
