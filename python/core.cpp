@@ -10,6 +10,7 @@
 #include <map>
 
 #include "convolt/error.hpp"
+#include "convolt/norm_operations.hpp"
 #include "convolt/operations.hpp"
 
 namespace nb = nanobind;
@@ -62,6 +63,7 @@ class Call {
       : framework_(std::move(framework)), stream_(stream), workspace_limit_(workspace_limit) {}
 
   Tensor take(const std::string& name, nb::handle object, Access access = Access::read) {
+    if (object.is_none()) throw nb::type_error((name + ": is None, but must be an array").c_str());
     const nb::object exported = framework_.attr("export")(object);
     Array array;
     if (access == Access::read) {
@@ -154,68 +156,61 @@ nb::object einsum(Call& call, const std::string& equation, nb::handle first, nb:
   return made.first;
 }
 
-/// One pass of a norm. `given` has the caller's arrays and `wanted` those to make, both by their `NormOperand` names.
-nb::dict norm(Call& call, const std::string& pass, const std::string& mode, std::int64_t groups, const nb::dict& given,
+/// A norm's forward pass, or its backward pass if dy is given. `given` has the caller's arrays and `wanted` those to
+/// make, both by their `NormOperand` names.
+nb::dict norm(Call& call, const std::string& mode_name, std::int64_t groups, bool training, const nb::dict& given,
               const std::vector<std::string>& wanted, const ActivationTuple& activation, double epsilon,
               double momentum) {
   using enum NormOperand;
-  NormProblem problem{.pass = named<NormPass>("pass", pass),
-                      .mode = named<NormMode>("mode", mode),
-                      .groups = groups,
-                      .activation = activation_of(activation),
-                      .epsilon = epsilon,
-                      .momentum = momentum};
-  std::map<NormOperand, Tensor> tensors;
+  std::map<NormOperand, std::optional<Tensor>> tensors;
   for (const auto [key, array] : given) {
     const auto name = nb::cast<std::string>(key);
     const auto operand = named<NormOperand>("operand", name);
-    const bool updated = problem.pass == NormPass::train && (operand == running_mean || operand == running_variance);
-    if (!array.is_none())
-      tensors[operand] = call.take(name, array, updated || operand == y ? Access::write : Access::read);
+    const bool written = operand == y || (training && (operand == running_mean || operand == running_variance));
+    if (!array.is_none() || operand == dy)
+      tensors[operand] = call.take(name, array, written ? Access::write : Access::read);
   }
-  problem.dtype = tensors.at(x).dtype;
-  problem.x = tensors.at(x).view();
-  if (problem.x.sizes.size() < 2) throw InvalidArgument("input: must have a batch and a channel axis");
+  const Tensor input = tensors[x].value();
+  const NormProblem shape{.mode = named<NormMode>("mode", mode_name), .x = input.view(), .groups = groups};
+  const Dims statistics = norm_statistic_sizes(shape);
+  if (groups < 1) throw InvalidArgument("num_groups: is " + std::to_string(groups) + ", but must be positive");
 
-  const auto has = [&](NormOperand operand) { return tensors.contains(operand); };
-  const auto dtype_of_either = [&](NormOperand first, NormOperand second) {
-    return has(first) ? tensors[first].dtype : has(second) ? tensors[second].dtype : DataType::f32;
+  const auto make = [&](NormOperand operand) {
+    if (operand == mean || operand == inverse_deviation) return call.make(statistics, Layout::nchw, false);
+    if (operand != dscale && operand != dbias) return call.make(input.sizes, layout_of(shape.x), true);
+    const Tensor& parameter = tensors[operand == dscale ? scale : bias].value();
+    return call.make(parameter.sizes, Layout::nchw, parameter.dtype == input.dtype);
   };
-  problem.parameter_dtype = dtype_of_either(scale, bias);
-  problem.running_dtype = dtype_of_either(running_mean, running_variance);
-  problem.saved_dtype = dtype_of_either(mean, inverse_deviation);
   nb::dict results;
   for (const std::string& name : wanted) {
     const auto operand = named<NormOperand>("operand", name);
-    const bool parameter = operand == dscale || operand == dbias;
-    const bool statistic = operand == mean || operand == inverse_deviation;
-    auto [array, tensor] =
-        parameter   ? call.make(norm_parameter_sizes(problem), Layout::nchw, problem.parameter_dtype == problem.dtype)
-        : statistic ? call.make(norm_statistic_sizes(problem), Layout::nchw, false)
-                    : call.make(problem.x.sizes, layout_of(problem.x), true);
-    results[name.c_str()] = array;
-    tensors[operand] = std::move(tensor);
+    const auto made = make(operand);
+    results[name.c_str()] = made.first;
+    tensors[operand] = made.second;
   }
 
-  const auto view = [&](NormOperand operand) {
-    return has(operand) ? std::optional(tensors[operand].view()) : std::nullopt;
-  };
-  problem.y = tensors.at(is_backward(problem.pass) ? dy : y).view();
-  problem.residual = view(residual);
-  problem.dx = view(dx);
-  problem.dresidual = view(dresidual);
-  problem.has_scale = has(scale);
-  problem.has_bias = has(bias);
-  problem.has_dscale = has(dscale);
-  problem.has_dbias = has(dbias);
-  problem.updates_running = problem.pass == NormPass::train && (has(running_mean) || has(running_variance));
-  problem.saves_statistics = problem.pass == NormPass::train && has(mean);
-  std::vector<Tensor> ordered;
-  for (const NormOperand operand : norm_operands(problem)) {
-    if (!has(operand)) throw InvalidArgument(std::string(name_of(operand)) + ": is None, but this pass needs it");
-    ordered.push_back(tensors[operand]);
-  }
-  call.run(ordered.front().device, [&](const RunOptions& options) { run(problem, ordered, options); });
+  const NormOptions settings{.scale = tensors[scale],
+                             .bias = tensors[bias],
+                             .residual = tensors[residual],
+                             .activation = activation_of(activation),
+                             .epsilon = epsilon,
+                             .mean = tensors[mean],
+                             .inverse_deviation = tensors[inverse_deviation],
+                             .training = training,
+                             .per_activation = shape.mode == NormMode::per_activation,
+                             .running_mean = tensors[running_mean],
+                             .running_variance = tensors[running_variance],
+                             .momentum = momentum};
+  const NormGradients gradients{tensors[dx], tensors[dresidual], tensors[dscale], tensors[dbias]};
+  call.run(input.device, [&](const RunOptions& options) {
+    if (shape.mode == NormMode::group) {
+      tensors[dy] ? group_norm_backward(input, *tensors[dy], gradients, groups, settings, options)
+                  : group_norm(input, tensors[y].value(), groups, settings, options);
+    } else {
+      tensors[dy] ? batch_norm_backward(input, *tensors[dy], gradients, settings, options)
+                  : batch_norm(input, tensors[y].value(), settings, options);
+    }
+  });
   return results;
 }
 
@@ -242,6 +237,6 @@ NB_MODULE(_core, module) {
       .def(nb::init<nb::object, std::optional<std::uintptr_t>, std::optional<std::size_t>>(), "framework"_a,
            "stream"_a.none(), "workspace_limit"_a.none())
       .def("conv", python::conv)
-      .def("einsum", python::einsum)
+      .def("einsum", python::einsum, "equation"_a, "a"_a, "b"_a.none(), "allow_tf32"_a)
       .def("norm", python::norm);
 }

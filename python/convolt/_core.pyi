@@ -31,9 +31,9 @@ class Call:
     def einsum(self, equation: str, a: object, b: object, allow_tf32: bool, /) -> Any: ...
     def norm(
         self,
-        norm_pass: str,
         mode: str,
         groups: int,
+        training: bool,
         given: dict[str, object],
         wanted: Sequence[str],
         activation: tuple[str, float, float],

@@ -40,7 +40,7 @@ class Norm:
             results = _gradients.norm(self, **arrays)
         else:
             wanted = ["y"] * (arrays["y"] is None) + ["mean", "inverse_deviation"] * return_statistics
-            made = arrays | self._run("train" if self.training else "infer", arrays, wanted)
+            made = arrays | self._run(arrays, wanted)
             results = made["y"], made.get("mean"), made.get("inverse_deviation")
         return (results[0], results[1:]) if return_statistics else results[0]
 
@@ -49,13 +49,13 @@ class Norm:
             raise ValueError("a norm's backward pass has no gradient of its own: detach its arguments")
         names = ("x", "scale", "bias", "residual")
         wanted = [f"d{name}" for name in names if arrays[name] is not None]
-        made = self._run("bwd" if self.training else "bwd_infer", arrays, wanted)
+        made = self._run(arrays, wanted)
         return NormGradients(made["dx"], made.get("dscale"), made.get("dbias"), made.get("dresidual"))
 
-    def _run(self, norm_pass: str, arrays: dict[str, Any], wanted: list[str]) -> dict[str, Any]:
+    def _run(self, arrays: dict[str, Any], wanted: list[str]) -> dict[str, Any]:
         function = activation_triple(self.activation)
         with call_on(**arrays) as call:
-            return call.norm(norm_pass, self.mode, self.groups, arrays, wanted, function, self.eps, self.momentum)
+            return call.norm(self.mode, self.groups, self.training, arrays, wanted, function, self.eps, self.momentum)
 
 
 def batch_norm(
