@@ -18,8 +18,10 @@ class Conformance : public testing::TestWithParam<std::string> {
   /// Changes a drawn layer, and says how to check it.
   using Variation = std::function<CheckOptions(Layer&)>;
 
-  /// `kernels` is the simulator's share; a GPU's machine compiles many at once, and the CPU compiles none.
-  Trials trials(int kernels) const { return {device, scaled(simulated ? kernels : 4 * kernels)}; }
+  /// AMD's simulators share all but the atoms with NVIDIA's, and get fewer kernels.
+  Trials trials(int kernels) const {
+    return {device, scaled(kernels * (device.simulated.vendor == Vendor::amd ? 1 : 4))};
+  }
 
   /// The best candidate or a random one of each family; on the CPU, all.
   std::vector<Algorithm> draw(const std::vector<Algorithm>& candidates) {
@@ -75,7 +77,6 @@ class Conformance : public testing::TestWithParam<std::string> {
   }
 
   const Device device = parse_device(GetParam());
-  const bool simulated = device.kind == DeviceKind::sim;
   Random random{stream()};
 };
 
