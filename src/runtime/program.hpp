@@ -16,7 +16,8 @@
 
 namespace convolt {
 
-/// A kernel is a type with `Arguments` and `static void run(const Arguments&)`. The runtime writes its entry point.
+/// A kernel is a type with `Arguments` and `static void run(const Arguments&)`. The runtime writes its entry point,
+/// which waits for the kernel before it unless the type has a member `waits_for_previous_kernel`.
 struct Kernel {
   std::string name;    // begins with "convolt"
   std::string header;  // embedded source, by its path under src/

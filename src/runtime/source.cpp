@@ -62,11 +62,12 @@ Source source_of(const Kernel& kernel, Target target, bool simulated) {
 namespace convolt::tile {{
 {prelude}
 using KernelType = {type};
+template <class T> constexpr bool waits_itself = requires {{ T::waits_for_previous_kernel; }};
 }}
 {closing}
 using Entry = convolt::tile::KernelType;
 extern "C" {declaration} {{
-  convolt::tile::wait_for_previous_kernel();
+  if constexpr (!convolt::tile::waits_itself<Entry>) convolt::tile::wait_for_previous_kernel();
   Entry::run(arguments);
 }}
 )";

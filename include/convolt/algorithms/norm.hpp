@@ -25,10 +25,11 @@ struct NormAlgorithm {
   NormWalk walk = NormWalk::channels;
   int vector = 1;  // elements in one load
   int threads = 256;
-  int unroll = 4;  // loads of each tensor that a thread has in flight
-  int lanes = 1;   // vectors of channels side by side in a block; for `pixels`, channels
-  int blocks = 4;  // `split` and `finished`: the first pass's, for each multiprocessor
-  int slabs = 0;   // `split` and `finished`: rounds of loads of a block in the second pass; 0 for as in the first
+  int unroll = 4;   // loads of each tensor that a thread has in flight
+  int lanes = 1;    // vectors of channels side by side in a block; for `pixels`, channels
+  int cluster = 1;  // `whole` and `whole_twice`: blocks that share their statistics through shared memory
+  int blocks = 4;   // `split` and `finished`: the first pass's, for each multiprocessor
+  int slabs = 0;    // `split` and `finished`: rounds of loads of a block in the second pass; 0 for as in the first
   bool streaming = true;
 
   /// Calls `visit(name, field)` for each field. Descriptions and tuning records are made from this.
@@ -39,6 +40,7 @@ struct NormAlgorithm {
     visit("threads", self.threads);
     visit("unroll", self.unroll);
     visit("lanes", self.lanes);
+    visit("cluster", self.cluster);
     visit("blocks", self.blocks);
     visit("slabs", self.slabs);
     visit("streaming", self.streaming);
@@ -61,6 +63,8 @@ constexpr Rule broken_rule(const Signature& signature, const NormAlgorithm& algo
   if (!power_of_two(algorithm.threads, 64, 1024)) return "threads must be a power of two from 64 to 1024";
   if (algorithm.unroll < 1 || algorithm.unroll > 16) return "unroll must be 1 to 16";
   if (algorithm.lanes < 1 || algorithm.lanes > algorithm.threads) return "lanes must be 1 to the number of threads";
+  if (!power_of_two(algorithm.cluster, 1, signature.target.has_tma() ? 8 : 1))
+    return "a cluster must be 1, or from sm_90 on 2, 4 or 8";
   if (algorithm.blocks < 1 || algorithm.blocks > 256) return "blocks must be 1 to 256";
   if (algorithm.slabs < 0 || algorithm.slabs > 256) return "slabs must be 0 to 256";
   return {};

@@ -47,6 +47,7 @@ class Model {
 
     const double fixed =
         parts * (first * fold_latency * (stage_.kind == Kind::whole ? 2 : 1) + second * cache_latency) +
+        (stage_.tiling.cluster.size > 1) * fold_latency + (std::ceil(strip() / shape_.threads) - 1) * memory_latency +
         (stage_.kind == Kind::apply && stage_.uses_partials ? finishing(strip_statistics()) : 0);
     const double waiting = rounds * slabs * (first * memory_latency + second * (1 - kept) * memory_latency);
     const double busiest = std::ceil(blocks / chip_.multiprocessors);

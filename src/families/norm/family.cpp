@@ -136,7 +136,7 @@ class NormFamily final : public Family<NormAlgorithm> {
     for (const int lanes : lane_choices(geometry, algorithm, geometry.repeats > 1 ? all : 1)) {
       if (geometry.across() && lanes < std::min<i64>(all, 8)) continue;
       algorithm.lanes = lanes;
-      for (const int blocks : {2, 3, 4, 8}) {
+      for (const int blocks : {2, 3, 4, 16}) {
         algorithm.blocks = blocks;
         for (const int slabs : {0, 1, 2, 4}) {
           algorithm.slabs = slabs;
@@ -163,6 +163,14 @@ class NormFamily final : public Family<NormAlgorithm> {
       for (const int lanes : choices) {
         algorithm.lanes = lanes;
         algorithm.schedule = NormSchedule::whole;
+        const i64 owners = geometry.samples.size *
+                           tile::ceil_div(geometry.columns(), std::max(span, i64{lanes} * geometry.thread_columns()));
+        const i64 slabs = geometry.steps() * lanes / (threads * algorithm.unroll);
+        for (algorithm.cluster = chip_.target.has_tma() ? 8 : 1; algorithm.cluster > 1; algorithm.cluster /= 2) {
+          const i64 blocks = owners * algorithm.cluster;
+          if (algorithm.cluster <= slabs && 3 * blocks > chip_.multiprocessors && blocks < 16 * chip_.multiprocessors)
+            list.push_back(algorithm);
+        }
         list.push_back(algorithm);
         algorithm.schedule = NormSchedule::whole_twice;
         if (parameters && has_two_passes(norm_) && norm_.mode == NormMode::group) list.push_back(algorithm);

@@ -127,6 +127,12 @@ ByRole<NormTensor> tensors_of(const LoweredNorm& norm) {
   return {norm.x, norm.dy, norm.residual, is_backward(norm.pass) ? norm.dx : norm.y, norm.dresidual};
 }
 
+i64 span_of(const LoweredNorm& norm, const NormTensor& tensor) {
+  i64 span = 1 + (norm.batch - 1) * tensor.sample + (norm.channels - 1) * tensor.channel;
+  for (int axis = 0; axis < 3; ++axis) span += (norm.spatial[axis] - 1) * tensor.spatial[axis];
+  return span;
+}
+
 std::optional<Geometry> arrange(const LoweredNorm& norm, NormWalk walk, int vector) {
   Geometry geometry{.walk = walk, .vector = vector};
   sort_axes(norm, geometry);

@@ -44,6 +44,9 @@ struct Geometry {
 
 ByRole<NormTensor> tensors_of(const LoweredNorm& norm);
 
+/// Elements from a tensor's first to one past its last.
+i64 span_of(const LoweredNorm& norm, const NormTensor& tensor);
+
 /// None if vectors of that length do not fit the axis that they lie along. The problem is not empty.
 std::optional<Geometry> arrange(const LoweredNorm& norm, NormWalk walk, int vector);
 

@@ -209,7 +209,7 @@ class NormPart : public NormWalker<shape> {
     return values;
   }
 
-  /// Welford's method, a slab at a time: deviations are from the mean so far, which at first is the first element.
+  /// Welford's method, a slab at a time: deviations are from the mean so far, which at first is one of the elements.
   CONVOLT_INLINE void add_up_moments(Columns& mean, Columns& squares) const {
     float count = 0;
     const auto begin = [&] {
@@ -217,10 +217,12 @@ class NormPart : public NormWalker<shape> {
     };
     this->template walk<Sweep::first, keeps>(kept(), begin, [&](const Slab& slab) {
       if (!slab[0].present) return;
-      if (count == 0) {
-        const Values x = slab[0].template values<norm_x>();
-        for_elements([&](int element, int column) { mean[column] = x[element]; });
-      }
+      const auto start_from = [&](const Step& step) {
+        const Values x = step.template values<norm_x>();
+        for_elements(
+            [&](int element, int column) { mean[column] = this->holds(step, element) ? x[element] : mean[column]; });
+      };
+      if (count == 0) shape.ragged ? for_steps(slab, start_from) : start_from(slab[0]);
       Columns deviations{};
       for_steps(slab, [&](const Step& step) {
         const Values x = step.template values<norm_x>();

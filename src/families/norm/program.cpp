@@ -32,6 +32,7 @@ void bind_tensors(Pack& pack, const LoweredNorm& norm, const Geometry& geometry,
     tile::NormTensorArgument& tensor = pack->tensors[role];
     pack.bind(tensor.data, {.operand = tensors[source].operand});
     tensor.sample = stride(geometry.samples);
+    tensor.span = span_of(norm, tensors[source]);
     std::ranges::transform(geometry.column_axes, tensor.column, stride);
     std::ranges::transform(geometry.step_axes, tensor.step, stride);
   }
@@ -91,6 +92,7 @@ Program build_program(const LoweredNorm& norm, const Geometry& geometry, const S
     Pack pack;
     pack->tiling = stage.tiling;
     pack->folding = stage.folding;
+    pack->inputs_ready = norm.pass != NormPass::infer && !stage.dy_is_dresidual;
     pack->minor = Radix::of(geometry.minor);
     pack->minor_pitch = geometry.minor_pitch;
     if (stage.kind != Kind::finish) describe_axes(pack, norm, geometry);
@@ -99,7 +101,9 @@ Program build_program(const LoweredNorm& norm, const Geometry& geometry, const S
     bind_vectors(pack, norm, stage);
     if (stage.uses_partials) pack.bind(pack->partials, {.operand = Address::workspace});
     if (stage.uses_totals) pack.bind(pack->totals, {Address::workspace, static_cast<i64>(schedule.totals_offset)});
-    program.steps.emplace_back(pack.launch(kernel_of(stage), stage.blocks, stage.shared_bytes));
+    Launch launch = pack.launch(kernel_of(stage), stage.blocks, stage.shared_bytes);
+    launch.cluster = static_cast<int>(stage.tiling.cluster.size);
+    program.steps.emplace_back(std::move(launch));
   }
   return program;
 }

@@ -33,13 +33,9 @@ int registers_of(Kind kind, const tile::NormShape& shape) {
 }
 
 bool needs_wide(const LoweredNorm& norm, const Chip& chip) {
-  i64 largest = std::max(2 * norm.count(), 2 * norm.statistics());  // indices run a little past their ends
-  for (const NormTensor& tensor : tensors_of(norm)) {
-    i64 span = norm.batch * tensor.sample + norm.channels * tensor.channel;
-    for (int axis = 0; axis < 3; ++axis) span += norm.spatial[axis] * tensor.spatial[axis];
-    largest = std::max(largest, span);
-  }
-  return largest > chip.offset_limit;
+  i64 largest = norm.count();
+  for (const NormTensor& tensor : tensors_of(norm)) largest = std::max(largest, span_of(norm, tensor));
+  return largest > chip.offset_limit * 3 / 8;  // the last slabs of all splits can count twice as far as there are steps
 }
 
 Stage finish_stage(tile::NormShape like, tile::NormFolding folding, i64 samples) {
@@ -47,7 +43,7 @@ Stage finish_stage(tile::NormShape like, tile::NormFolding folding, i64 samples)
   const i64 strips = ceil_div(folding.statistics, finish_threads >> folding.team_bits);
   return {.kind = Kind::finish,
           .shape = {.backward = like.backward, .wide = like.wide, .threads = finish_threads},
-          .tiling = {.strips = Radix::of(strips)},
+          .tiling = {.cluster = Radix::of(1), .strips = Radix::of(strips)},
           .folding = folding,
           .blocks = strips * samples,
           .shared_bytes = tile::norm_wave_bytes,
@@ -170,6 +166,7 @@ class Scheduler {
     return {.lanes = algorithm_.lanes,
             .rows = rows_,
             .neighbours = Radix::of(geometry_.across() ? algorithm_.lanes : rows_),
+            .cluster = Radix::of(1),
             .strips = Radix::of(ceil_div(columns_, strip_)),
             .splits = Radix::of(splits),
             .block_columns = strip_,
@@ -215,7 +212,10 @@ class Scheduler {
 
   Rule add_whole(Over over) {
     const bool second = over == Over::statistics;
-    splits_ = ceil_div(slabs_, longest_part);
+    const int cluster = algorithm_.cluster;
+    splits_ = std::max<i64>(cluster, ceil_div(slabs_, longest_part));
+    if (cluster > 1 && (splits_ > cluster || slabs_ < cluster))
+      return "a cluster's blocks must each have 1 to 256 slabs";
     Stage stage{Kind::whole, shape_for(Kind::whole, second), tiling_for(splits_), folding_for(over)};
     if (!second && two_passes_) stage.shape.access[tile::norm_dresidual] = NormAccess::absent;
     tile::NormTiling& tiling = stage.tiling;
@@ -226,10 +226,10 @@ class Scheduler {
       tiling.strips = Radix::of(stage.folding.statistics);
       tiling.owned_strips = Radix::of(ceil_div(span, strip_));
     }
-    std::swap(tiling.splits, tiling.owned_splits);
-    tiling.owned_parts = tiling.owned_strips.size * splits_ * (second ? 1 : samples_);
+    std::swap(tiling.splits, cluster > 1 ? tiling.cluster : tiling.owned_splits);
+    tiling.owned_parts = tiling.owned_strips.size * tiling.owned_splits.size * (second ? 1 : samples_);
     stage.folding.team_bits = team_bits_for(algorithm_.threads, ceil_div(strip_, span), std::min(span, strip_));
-    stage.blocks = tiling.strips.size * (second ? samples_ : 1);
+    stage.blocks = cluster * tiling.strips.size * (second ? samples_ : 1);
     stage.publishes = !second || !parameters_apart_;
     stage.shared_bytes = tile::NormMemory(stage.shape, algorithm_.lanes).kept;
     set_occupancy(stage);

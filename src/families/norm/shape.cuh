@@ -66,6 +66,7 @@ struct NormTensorArgument {
   i64 sample;  // strides, fastest axis first
   i64 column[4];
   i64 step[4];
+  i64 span;  // elements
 };
 
 /// Null if absent. The type is an argument because it is read once for each column, and so costs no time.
@@ -79,7 +80,8 @@ struct NormTiling {
   int lanes;
   int rows;
   Radix neighbours;  // lanes or rows: whichever lie side by side in memory
-  Radix strips;      // the grid: these by splits by samples
+  Radix cluster;     // the grid: these splits by strips by the other splits by samples
+  Radix strips;
   Radix splits;
   i64 block_columns;
   Radix owned_strips;  // a block that takes several parts: these by splits by samples
@@ -123,7 +125,8 @@ struct NormArguments {
 
   NormFolding folding;
   void* partials;
-  void* totals;  // of the statistics, when a kernel of its own finishes them
+  int inputs_ready;  // the kernels that may still be running write only totals
+  void* totals;      // of the statistics, when a kernel of its own finishes them
 
   float epsilon;
   float momentum;

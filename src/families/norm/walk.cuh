@@ -41,12 +41,13 @@ class NormWalker {
   /// The `owned`th part of a block.
   CONVOLT_INLINE NormWalker(const NormArguments& a, int block, Index owned) : a_(a) {
     const NormTiling& tiling = a.tiling;
+    split = tiling.cluster.take_digit(block);
     const Index block_begin = tiling.strips.take_digit(block) * static_cast<Index>(tiling.block_columns);
     const Index block_end = min(block_begin + static_cast<Index>(tiling.block_columns), static_cast<Index>(a.columns));
     const int strip_columns = tiling.lanes * shape.thread_columns();
     first_column = block_begin + tiling.owned_strips.take_digit(owned) * strip_columns;
     width = static_cast<int>(min<Index>(strip_columns, block_end - first_column));
-    split = tiling.splits.take_digit(block);
+    split += tiling.splits.take_digit(block);
     split += tiling.owned_splits.take_digit(owned);
     sample = block + owned;
 
@@ -67,9 +68,9 @@ class NormWalker {
 
   CONVOLT_INLINE bool is_active() const { return row < a_.tiling.rows && lane * shape.thread_columns() < width; }
 
-  /// False for the overhanging elements of a ragged vector, which hold copies of the nearest real one.
+  /// False for the overhanging elements of a ragged vector, which may hold anything.
   CONVOLT_INLINE bool holds(const Step& step, int element) const {
-    return !shape.ragged || (step.digits[0] + element >= 0 && step.digits[0] + element < static_cast<Index>(a_.run));
+    return !shape.ragged || static_cast<Unsigned>(step.digits[0] + element) < static_cast<Unsigned>(a_.run);
   }
 
   /// Of each of the thread's columns.
@@ -114,7 +115,9 @@ class NormWalker {
 
   template <NormRole role>
   CONVOLT_INLINE void write(const Step& step, const Values& values) const {
-    if (moves_whole(role, step)) return store_narrowed<shape.dtype>(address(role, step, 0), values);
+    if (shape.access[role] == NormAccess::vector && holds(step, 0) && holds(step, shape.vector - 1)) {
+      return store_narrowed<shape.dtype>(address(role, step, 0), values);
+    }
     CONVOLT_UNROLL
     for (int element = 0; element < shape.vector; ++element) {
       if (holds(step, element)) store(address(role, step, element), narrow<shape.dtype>(values[element]));
@@ -122,6 +125,7 @@ class NormWalker {
   }
 
  private:
+  using Unsigned = If<shape.wide, u64, u32>;
   static constexpr int lead = shape.has(norm_x) ? norm_x : norm_dy;
 
   template <int count>
@@ -167,22 +171,23 @@ class NormWalker {
     }
   }
 
-  CONVOLT_INLINE bool moves_whole(int role, const Step& step) const {
-    return shape.access[role] == NormAccess::vector && holds(step, 0) && holds(step, shape.vector - 1);
-  }
-
-  CONVOLT_INLINE Element<shape.dtype>* address(int role, const Step& step, Index element) const {
+  CONVOLT_INLINE Index offset(int role, const Step& step, Index element) const {
     const NormTensorArgument& tensor = a_.tensors[role];
     const bool unit = shape.access[role] == NormAccess::vector && shape.vector > 1;
     const Index pitch = unit ? 1 : static_cast<Index>(shape.across ? tensor.column[0] : tensor.step[0]);
     const Index along = shape.across ? element : step.digits[0] + element;
-    return static_cast<Element<shape.dtype>*>(tensor.data) +
-           (origins_[role] + dot(step.digits, tensor.step, !shape.across) + along * pitch);
+    return origins_[role] + dot(step.digits, tensor.step, !shape.across) + along * pitch;
   }
 
+  CONVOLT_INLINE Element<shape.dtype>* address(int role, const Step& step, Index element) const {
+    return static_cast<Element<shape.dtype>*>(a_.tensors[role].data) + offset(role, step, element);
+  }
+
+  /// A ragged vector is read whole unless it passes the tensor's end: a wave that gathered each edge would stall there.
   template <int role, bool last_use>
   CONVOLT_INLINE Bits read(const Step& step) const {
-    if (moves_whole(role, step)) {
+    if (shape.access[role] == NormAccess::vector &&
+        (!shape.ragged || offset(role, step, shape.vector) <= static_cast<Index>(a_.tensors[role].span))) {
       return last_use && shape.streaming ? load_last_use<Bits>(address(role, step, 0))
                                          : load<Bits>(address(role, step, 0));
     }
