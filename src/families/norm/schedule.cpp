@@ -29,7 +29,7 @@ int registers_of(Kind kind, const tile::NormShape& shape) {
   const int indices = shape.unroll * shape.step_axes() * (1 + shape.wide);
   const bool by_element = shape.ragged || std::ranges::count(shape.access, NormAccess::strided) > 0;
   return 20 + loaded + terms * shape.thread_columns() + indices + 16 * (shape.wide + by_element) +
-         (kind == Kind::whole ? 12 : 0);
+         (kind == Kind::whole ? 20 : 0);
 }
 
 bool needs_wide(const LoweredNorm& norm, const Chip& chip) {
