@@ -73,8 +73,8 @@ class Call {
     }
     const auto dtype = array.is_valid() ? dtype_of(array) : std::nullopt;
     if (!dtype) {
-      throw InvalidArgument(name + ": is an array of " + nb::str(object.attr("dtype")).c_str() + ", but must be a " +
-                            (access == Access::read ? "" : "writable ") +
+      throw InvalidArgument(name + ": is an array of " + nb::str("{}").format(object.attr("dtype")).c_str() +
+                            ", but must be a " + (access == Access::read ? "" : "writable ") +
                             "DLPack array of float32, float16 or bfloat16");
     }
     const auto device = device_of(array);

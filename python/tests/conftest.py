@@ -1,9 +1,13 @@
 """Every test runs on the CPU, and on a GPU too where there is one."""
 
+import os
+
 import pytest
 import torch
 
 import convolt.torch
+
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU for itself
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

@@ -57,21 +57,22 @@ class _Program:
 
 
 def _fuse_module(module: nn.Module) -> None:
-    kind = unfused_type(module)
+    kind = module.__class__ = unfused_type(module)
+    vars(module).pop("_programs", None)
     if _layers.is_norm(kind):
         module.__class__ = _fused_type(kind)
     elif any(_layers.is_norm(unfused_type(inner)) for inner in module.modules()):
         modes = {inner: inner.training for inner in module.modules()}
         programs = []
         for training in True, False:
-            vars(module).pop("_programs", None)
             for inner in modes:
                 inner.training = training
             programs.append(_program(module))
         for inner, training in modes.items():
             inner.training = training
-        vars(module)["_programs"] = tuple(filter(None, programs))
-        module.__class__ = _fused_type(kind) if any(programs) else kind
+        if any(programs):
+            vars(module)["_programs"] = tuple(filter(None, programs))
+            module.__class__ = _fused_type(kind)
 
 
 def _fused_type(kind: Any) -> type[nn.Module]:

@@ -68,11 +68,14 @@ def trace(module: nn.Module) -> tuple[fx.Graph, list[str]] | None:
     if not _is_plain(module):
         return None
     attributes, python_random, torch_random = set(vars(module)), random.getstate(), torch.get_rng_state()
-    tracer = _Tracer()
+    tracer, kind = _Tracer(), type(module)
     try:
+        module.__class__ = unfused_type(module)
         graph = tracer.trace(module)
     except Exception:  # control flow that depends on the data, and whatever else a proxy cannot do
         graph = None
+    finally:
+        module.__class__ = kind
     drew = random.getstate() != python_random or not torch.equal(torch.get_rng_state(), torch_random)
     random.setstate(python_random)
     torch.set_rng_state(torch_random)

@@ -101,7 +101,7 @@ class Override final : public c10::OperatorKernel {
 /// The kernel of one of convolt's own operators, which has nothing to pass a call on to.
 template <Recipes::Writer writer>
 void own_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  static Recipes recipes(writer);
+  static Recipes& recipes = *new Recipes(writer);  // never destroyed: at exit the devices may go first
   const std::size_t arguments = op.schema().arguments().size();
   const auto recipe = recipes.find(op.schema(), torch::jit::last(*stack, arguments));
   TORCH_CHECK_VALUE(recipe->refusal.empty(), recipe->refusal);
