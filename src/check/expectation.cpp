@@ -53,6 +53,8 @@ std::uint32_t bits_at(const std::vector<std::byte>& bytes, std::int64_t index, D
 
 bool is_right(float got, reference::Expected expected, DataType dtype) {
   if (std::isnan(expected.value)) return std::isnan(got);
+  // Whether an infinity stays one can depend on the order of operations, as it does in a running mean.
+  if (std::isinf(expected.value) && !std::isfinite(expected.slack)) return !std::isfinite(got);
   return got >= round_to(dtype, expected.value - expected.slack) &&
          got <= round_to(dtype, expected.value + expected.slack);
 }
