@@ -4,6 +4,7 @@
 #include <string>
 #include <variant>
 
+#include "convolt/algorithms/banded.hpp"
 #include "convolt/algorithms/cpu.hpp"
 #include "convolt/algorithms/depthwise.hpp"
 #include "convolt/algorithms/gemm.hpp"
@@ -13,7 +14,8 @@
 namespace convolt {
 
 /// The list of families. A field of an algorithm is an `int`, a `bool` or a named enum.
-using Algorithm = std::variant<GemmAlgorithm, PatchAlgorithm, DepthwiseAlgorithm, NormAlgorithm, CpuAlgorithm>;
+using Algorithm =
+    std::variant<GemmAlgorithm, PatchAlgorithm, DepthwiseAlgorithm, BandedAlgorithm, NormAlgorithm, CpuAlgorithm>;
 
 constexpr std::string_view family_of(const Algorithm& algorithm) {
   return std::visit([](const auto& alternative) { return alternative.family; }, algorithm);

@@ -8,6 +8,7 @@
 //   load_a, load_b <major> (lane, address)
 //                              a fragment from shared memory. `address(i, j)` points at element j along k of line i.
 //                              Aligned runs of 16 bytes along the major axis must be contiguous; nothing else need be
+//   gather_b(lane, word)       matrix units only: a fragment whose 32 bits from element j of line i on are `word(i, j)`
 //   multiply(c, a, b)
 #pragma once
 
@@ -21,6 +22,18 @@ namespace convolt::tile {
 template <DataType type, int columns = 16>
 using Atom = If<!has_matrix_cores(target, type), FmaAtom<type, columns>,
                 If<target.vendor == Vendor::amd, MfmaWmmaAtom<type, columns>, MmaSyncAtom<type, columns>>>;
+
+/// Calls `visit(row, column, values)` for each run of a lane's sums.
+template <class Mma>
+CONVOLT_INLINE void for_each_run(const typename Mma::C& sums, int lane, auto&& visit) {
+  CONVOLT_UNROLL
+  for (int first = 0; first < Mma::sums; first += Mma::run) {
+    Vector<float, Mma::run> values;
+    CONVOLT_UNROLL
+    for (int index = 0; index < Mma::run; ++index) values[index] = sums[first + index];
+    visit(Mma::row(lane, first), Mma::column(lane, first), values);
+  }
+}
 
 CONVOLT_INLINE int lane_index() { return static_cast<int>(static_cast<u32>(thread_index()) % wave_size); }
 CONVOLT_INLINE int wave_index() { return wave_uniform(static_cast<int>(static_cast<u32>(thread_index()) / wave_size)); }

@@ -73,6 +73,25 @@ CONVOLT_INLINE void store_narrowed(void* address, const Vector<float, count>& va
   }
 }
 
+/// 16 bytes of elements that each have a register to themselves.
+template <int element_bytes>
+CONVOLT_INLINE Vector<u32, 4> packed(const u32* elements) {
+  Vector<u32, 4> words;
+  CONVOLT_UNROLL
+  for (int word = 0; word < 4; ++word) {
+    words[word] = element_bytes == 4 ? elements[word] : elements[2 * word] + (elements[2 * word + 1] << 16);
+  }
+  return words;
+}
+
+template <int count>
+CONVOLT_INLINE float sum_of(const Vector<float, count>& values) {
+  float sum = values[0];
+  CONVOLT_UNROLL
+  for (int index = 1; index < count; ++index) sum += values[index];
+  return sum;
+}
+
 CONVOLT_INLINE bool is_finite(float value) { return (bit_cast<u32>(value) & 0x7f800000U) != 0x7f800000U; }
 
 }  // namespace convolt::tile

@@ -10,10 +10,11 @@ struct PatchAlgorithm {
   static constexpr std::string_view family = "patch";
 
   WindowTile tile;
-  int merged_groups = 1;  // neighbouring groups that share one instruction
-  int segments = 1;       // merged groups in a block
-  int output_splits = 1;  // blocks that divide one group's output channels
-  bool folded = false;    // the taps along the width count as channels
+  int merged_groups = 1;       // neighbouring groups that share one instruction
+  int segments = 1;            // merged groups in a block
+  int output_splits = 1;       // blocks that divide one group's output channels
+  bool folded = false;         // the taps along the width count as channels
+  bool packed_phases = false;  // backward data: the stride phases of a plane count as channels
   int threads = 128;
   int wave_rows = 4;     // rows of the tile that a wave takes at a time
   int wave_atoms = 1;    // runs of 16 columns that it takes; for a weight gradient, of 16 taps and channels
@@ -26,6 +27,7 @@ struct PatchAlgorithm {
     visit("segments", self.segments);
     visit("output_splits", self.output_splits);
     visit("folded", self.folded);
+    visit("packed_phases", self.packed_phases);
     visit("threads", self.threads);
     visit("wave_rows", self.wave_rows);
     visit("wave_atoms", self.wave_atoms);
@@ -49,6 +51,10 @@ constexpr Rule broken_rule(const Signature& signature, const PatchAlgorithm& alg
   }
   if (algorithm.folded && (backward || !one_group || signature.group_inputs * signature.filter[2] > 64)) {
     return "folding takes up to 64 taps and channels of one group of x";
+  }
+  if (algorithm.packed_phases && (!backward || !one_group || algorithm.output_splits > 1 ||
+                                  outputs * signature.stride[1] * signature.stride[2] > algorithm.wave_outputs)) {
+    return "one wave must take all the packed phases of one group of dx";
   }
   if (algorithm.wave_rows < 1 || algorithm.tile.rows % algorithm.wave_rows != 0) {
     return "a wave's rows must divide the tile's";

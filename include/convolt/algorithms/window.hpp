@@ -13,7 +13,7 @@ struct WindowTile {
   int columns = 16;
   int interleaved_axes = 0;  // dilation is taken as undilated problems in turn: along height (1), and width too (2)
   int prefetch = 1;          // tiles that are loaded ahead
-  bool tma = false;
+  bool tma = false;          // loads with the copy engine whichever tensors it can address
 
   static constexpr void fields(auto& self, auto&& visit) {
     visit("images", self.images);

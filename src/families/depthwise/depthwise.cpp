@@ -4,7 +4,7 @@
 #include "families/window/search.hpp"
 
 namespace convolt {
-extern double knob[40];
+extern double knob[80];
 namespace {
 
 using tile::ceil_div;
@@ -21,7 +21,8 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     Shortlist<DepthwiseAlgorithm> shortlist(*this, signature_);
     const int pack = 16 / problem_.element();
     for (const DepthwiseAlgorithm& job : jobs()) {
-      for (const int packs : fitting_sizes(ceil_div(problem_.conv().groups, pack), {1, 2, 3, 4, 6, 7, 8}, 1, 4)) {
+      for (const int packs :
+           fitting_sizes(ceil_div(problem_.conv().groups, pack), {1, 2, 3, 4, 6, 7, 8, 10, 12, 16}, 1, 6)) {
         DepthwiseAlgorithm algorithm = job;
         algorithm.channels = packs * pack;
         const int lanes = algorithm.channels / job.thread_channels;
@@ -105,7 +106,7 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
 
   /// Where a pixel's channels do not fill the banks, the lanes of the next job should continue where they stop.
   int padding(const WindowProblem::Side& side, int bytes, int pixels_apart) const {
-    if (side.tensor.channel != 1) return bytes % 32 == 0 ? 16 : 0;  // transposing stores need an odd pitch
+    if (side.tensor.channel != 1) return bytes % 32 == 0 ? 16 : 0;  // transposing needs an odd pitch
     for (int extra = 0; extra <= bytes / 4 && bytes % 128 != 0; extra += 16) {
       if ((pixels_apart * (bytes + extra) - bytes) % 128 == 0) return extra;
     }
@@ -138,8 +139,8 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
 
   static Footprint footprint(const DepthwiseShape& shape) {
     const int values = outputs(shape) + shape.filter_rows * shape.window.width.taps +
-                       std::min(shape.input_columns(), shape.columns + 6);
-    return {shape.shared_bytes(), std::max(72, values * shape.channels + skeleton_registers(shape.window))};
+                       std::min(shape.input_columns(), shape.columns + 6) / 2;
+    return {shape.shared_bytes(), values * shape.channels + skeleton_registers(shape.window)};
   }
 
   TileWork work(const DepthwiseShape& shape) const {

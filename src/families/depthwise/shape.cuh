@@ -31,7 +31,7 @@ struct DepthwiseShape {
 
   constexpr int shared_bytes() const {
     const int filter_bytes = 4 * window.filter.count();
-    return window.weight_gradient ? max(window.end(), window.inputs_at() + job_lanes() * filter_bytes)
+    return window.weight_gradient ? max(window.end(), window.raw_inputs_at() + job_lanes() * filter_bytes)
                                   : window.end() + filter_bytes;
   }
 };

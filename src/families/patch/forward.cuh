@@ -19,7 +19,7 @@ struct PatchForward {
                      CONVOLT_NO_UNROLL
                      for (u32 index = wave; index < shape.jobs(); index += shape.waves(wave_size)) {
                        const Job job(index);
-                       if (job.row * height.phases < window.rows()) compute(window, job, depth_phase);
+                       if (job.row * shape.window.height.phases < window.rows()) compute(window, job, depth_phase);
                      }
                    });
   }
@@ -30,15 +30,15 @@ struct PatchForward {
   using Mma = Atom<dtype, shape.atom_outputs>;
   using Sums = typename Mma::C[shape.rows][shape.atoms_m][shape.atoms_n];
 
-  static constexpr WindowAxis height = shape.window.height;
-  static constexpr WindowAxis width = shape.window.width;
+  static constexpr WindowAxis height = shape.height();
+  static constexpr WindowAxis width = shape.width();
   static constexpr BoxShape input = shape.window.input;
   static constexpr BoxShape output = shape.window.output;
-  static constexpr bool backward = width.backward;
+  static constexpr bool backward = shape.window.width.backward;
   static constexpr int pack = input.pack();  // half of an atom's k
   static constexpr int packs = input.segment_width / pack;
   /// Whether data ever meets a zero that is not the filter's, which would spread a NaN or make one of an infinity.
-  static constexpr bool has_false_zeros = shape.merged_groups > 1 || packs % 2 == 1;
+  static constexpr bool has_false_zeros = shape.merged_groups > 1 || shape.packed_phases || packs % 2 == 1;
 
   struct Job {
     int first_output;  // within the segment
@@ -64,9 +64,9 @@ struct PatchForward {
                             const Vector<float, count>& sums) const {
       const u32 flat = first_column + column;
       if (shape.columns() % (shape.atoms_m * Mma::m) != 0 && flat >= shape.columns()) return;
-      window.put(flat / width.positions, row * height.phases + output_row,
-                 flat % width.positions * width.phases + width_phase,
-                 segment * output.segment_width + first_output + channel, sums);
+      window.put(flat / width.positions, row * shape.window.height.phases + output_row,
+                 flat % width.positions * shape.window.width.phases + width_phase,
+                 segment * output.segment_width + channel, sums);
     }
   };
 
@@ -76,6 +76,17 @@ struct PatchForward {
   }
   static constexpr int weight_offset(int output_slot, int input_slot) {
     return backward ? shape.filter_offset(input_slot, output_slot) : shape.filter_offset(output_slot, input_slot);
+  }
+
+  /// Where the weight between two of a segment's channels lies, for one of the convolution's own taps.
+  static CONVOLT_INLINE u8* weight(int segment, const Place& tap, int output_slot, int input_slot) {
+    if (!shape.packed_phases)
+      return filter(segment, tap.plane, tap.row, tap.column) + weight_offset(output_slot, input_slot);
+    constexpr WindowAxis rows = shape.window.height;
+    constexpr WindowAxis columns = shape.window.width;
+    const int phase = rows.phase(tap.row) * columns.phases + columns.phase(tap.column);
+    return filter(segment, tap.plane, rows.offset(tap.row), columns.offset(tap.column)) +
+           weight_offset(phase * output.segment_channels + output_slot, input_slot);
   }
 
   static CONVOLT_INLINE void stage_filter(const Tiles& window) {
@@ -91,8 +102,8 @@ struct PatchForward {
       const u32 k = at.image - segment * segment_outputs;
       const u32 group = shape.merged_groups == 1 ? 0 : k / (segment_outputs / shape.merged_groups);
       const int c = (folded ? at.column : group) * inputs + at.channel;
-      u8* tap = filter(segment, at.plane, at.row, folded ? 0 : at.column);
-      store(tap + shape.filter_offset(k, c), weights);
+      const Place tap{0, folded ? 0 : at.column, at.row, at.plane, 0};
+      store(backward ? weight(segment, tap, c, k) : weight(segment, tap, k, c), weights);
     });
   }
 
@@ -114,18 +125,32 @@ struct PatchForward {
         const int row = atom / (shape.atoms_m * shape.atoms_n);
         const int m = atom / shape.atoms_n % shape.atoms_m;
         const int n = atom % shape.atoms_n;
-        CONVOLT_UNROLL
-        for (int first = 0; first < Mma::sums; first += Mma::run) {
-          Vector<float, Mma::run> run;
-          CONVOLT_UNROLL
-          for (int index = 0; index < Mma::run; ++index) total += run[index] = sums[row][m][n][first + index];
-          job.put(window, row * height.phases + height_phase, m * Mma::m + Mma::row(lane, first), width_phase,
-                  n * Mma::n + Mma::column(lane, first), run);
-        }
+        for_each_run<Mma>(sums[row][m][n], lane, [&](int i, int j, const auto& run) {
+          total += sum_of(run);
+          const int channel = job.first_output + n * Mma::n + j;
+          if constexpr (shape.packed_phases) {
+            unpack_phases(window, job, row, m * Mma::m + i, channel, run);
+          } else {
+            job.put(window, row * height.phases + height_phase, m * Mma::m + i, width_phase, channel, run);
+          }
+        });
       }
     });
     if constexpr (has_false_zeros) {
       if (wave_any(!is_finite(total))) compute_plainly(window, job, depth_phase);
+    }
+  }
+
+  static CONVOLT_INLINE void unpack_phases(const Tiles& window, const Job& job, int row, int column, u32 first,
+                                           const Vector<float, Mma::run>& sums) {
+    constexpr int down = shape.window.height.phases;
+    constexpr int across = shape.window.width.phases;
+    CONVOLT_UNROLL
+    for (u32 index = 0; index < Mma::run; ++index) {
+      const u32 phase = (first + index) / output.segment_channels;
+      if (phase >= down * across) continue;
+      job.put(window, row * down + phase / across, column, phase % across, (first + index) % output.segment_channels,
+              Vector<float, 1>{sums[index]});
     }
   }
 
@@ -208,41 +233,30 @@ struct PatchForward {
     }
   }
 
-  /// Does a job again, one output at a time, with each meeting its own group alone.
+  /// Does a job again, one output at a time, with each meeting its own group and taps alone.
   static CONVOLT_INLINE void compute_plainly(const Tiles& window, const Job& job, int depth_phase) {
-    constexpr int channels = shape.wave_outputs();
+    constexpr int channels = shape.packed_phases ? output.segment_channels : shape.wave_outputs();
     constexpr int columns = shape.atoms_m * Mma::m;
+    constexpr int width_phases = shape.window.width.phases;
+    constexpr int rows = shape.rows * shape.window.height.phases;
     sync_wave();
     CONVOLT_NO_UNROLL
-    for (u32 index = lane_index(); index < channels * columns * width.phases * shape.rows * height.phases;
-         index += wave_size) {
+    for (u32 index = lane_index(); index < channels * columns * width_phases * rows; index += wave_size) {
       const int channel = job.first_output + index % channels;
       const int column = index / channels % columns;
-      const int width_phase = index / (channels * columns) % width.phases;
-      const int row = index / (channels * columns * width.phases);
+      const int width_phase = index / (channels * columns) % width_phases;
+      const int row = index / (channels * columns * width_phases);
       if (channel >= output.segment_channels) continue;
       const int first_input = channel / shape.group_outputs * shape.group_inputs;
       float sum = 0;
-      CONVOLT_NO_UNROLL
-      for (int tap = 0; tap < shape.taps(); ++tap) {
-        const int depth_tap = tap / (height.taps * width.taps);
-        const int tap_row = tap / width.taps % height.taps;
-        const int tap_column = tap % width.taps;
-        if (!window.reads(depth_tap, depth_phase) || height.phase(tap_row) != row % height.phases ||
-            width.phase(tap_column) != width_phase) {
-          continue;
-        }
-        const int input_row = row / height.phases * height.stride + height.offset(tap_row);
-        const u8* x = window.plane(depth_tap) + job.input_offset(column) +
-                      input.offset(0, input_row, width.offset(tap_column), 0);
-        const u8* w = filter(job.segment, depth_tap, tap_row, tap_column);
+      window.for_each_tap(depth_phase, row, width_phase, [&](const Place& tap, const u8* pixel) {
         CONVOLT_NO_UNROLL
         for (int slot = first_input; slot < first_input + shape.group_inputs; ++slot) {
-          sum = fma(load_widened<dtype, 1>(x + slot * input.element())[0],
-                    load_widened<dtype, 1>(w + weight_offset(channel, slot))[0], sum);
+          sum = fma(load_widened<dtype, 1>(pixel + job.input_offset(column) + slot * input.element())[0],
+                    load_widened<dtype, 1>(weight(job.segment, tap, channel, slot))[0], sum);
         }
-      }
-      job.put(window, row, column, width_phase, index % channels, Vector<float, 1>{sum});
+      });
+      job.put(window, row, column, width_phase, channel, Vector<float, 1>{sum});
     }
   }
 };

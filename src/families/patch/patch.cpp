@@ -6,7 +6,7 @@
 #include "families/window/search.hpp"
 
 namespace convolt {
-extern double knob[40];
+extern double knob[80];
 namespace {
 
 using tile::ceil_div;
@@ -29,9 +29,9 @@ class PatchFamily final : public Family<PatchAlgorithm> {
   std::vector<PatchAlgorithm> proposals() const override {
     Shortlist<PatchAlgorithm> shortlist(*this, signature_);
     for (PatchAlgorithm algorithm : channel_blocks()) {
-      const int atoms = ceil_div(algorithm.merged_groups * outputs_ / algorithm.output_splits, atom_.n);
+      const int atoms = ceil_div(product_columns(algorithm), atom_.n);
       for (int atoms_n = std::min(atoms, 8), tried = 0; atoms_n > 0 && tried < 3; --atoms_n) {
-        if (round_up(atoms, atoms_n) * 7 > atoms * 8 || (atoms_n == 1 && atoms > 7)) continue;
+        if (round_up(atoms, atoms_n) > round_up(atoms, atoms > 4 ? 2 : 1) || (atoms_n == 1 && atoms > 7)) continue;
         ++tried;
         algorithm.wave_outputs = atoms_n * atom_.n;
         for (const int rows : fitting_sizes(problem_.positions(1, 1), {1, 2, 4, 7, 8}, 1, 3)) {
@@ -72,6 +72,12 @@ class PatchFamily final : public Family<PatchAlgorithm> {
   }
 
  private:
+  int phases() const { return problem_.backward() ? static_cast<int>(signature_.stride[1] * signature_.stride[2]) : 1; }
+
+  int product_columns(const PatchAlgorithm& algorithm) const {
+    return algorithm.merged_groups * outputs_ / algorithm.output_splits * (algorithm.packed_phases ? phases() : 1);
+  }
+
   /// The ways to give a block its channels.
   std::vector<PatchAlgorithm> channel_blocks() const {
     const std::int64_t groups = problem_.conv().groups;
@@ -81,14 +87,16 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     int merged = std::lcm(pack / std::gcd(pack, inputs_), atom_.n / std::gcd(atom_.n, outputs_));
     while (merged > 1 && (merged * std::max(inputs_, outputs_) > 64 || merged >= 2 * groups)) merged /= 2;
     const int bytes = merged * std::min(inputs_, outputs_) * problem_.element();
-    for (const int segments : fitting_sizes(ceil_div(groups, merged), {1, 2, 3, 4, 8}, 1, 5)) {
-      const bool worthwhile = segments == 1 ? bytes >= 32 || groups <= merged : segments * bytes <= 192;
+    for (const int segments : fitting_sizes(ceil_div(groups, merged), {1, 2, 3, 4, 6, 8, 16}, 1, 7)) {
+      const bool worthwhile = segments == 1 ? bytes >= 32 || groups <= merged
+                                            : within(segments * bytes, groups > segments * merged ? 32 : 0, 256);
       if (worthwhile) blocks.push_back({.merged_groups = merged, .segments = segments});
     }
     if (blocks.empty()) blocks.push_back({.merged_groups = merged});
     const bool foldable = !problem_.backward() && groups == 1 && inputs_ < pack && signature_.filter[2] > 1 &&
                           inputs_ * signature_.filter[2] <= 64;
     if (foldable) blocks.push_back({.folded = true});
+    if (groups == 1 && phases() > 1 && outputs_ < atom_.n) blocks.push_back({.packed_phases = true});
     const std::int64_t filter_bytes = signature_.taps() * inputs_ * outputs_ * problem_.element();
     for (int splits = 2, tried = 0; merged == 1 && splits * atom_.n <= outputs_ && tried < 2; ++splits) {
       const bool needed = filter_bytes > 48 * 1024 || outputs_ > 128;
@@ -155,10 +163,11 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     };
     const int inputs = algorithm.merged_groups * inputs_;
     const int outputs = algorithm.merged_groups * outputs_ / algorithm.output_splits;
+    const int outputs_width = round_up(product_columns(algorithm), algorithm.wave_outputs);
     const BlockChannels channels{
         .segments = algorithm.segments,
         .input = side(inputs, round_up(inputs * folds, atom_.k / 2), !problem_.weight_gradient()),
-        .output = side(outputs, round_up(outputs, algorithm.wave_outputs), false),
+        .output = side(outputs, algorithm.packed_phases ? round_up(outputs, atom_.k / 2) : outputs_width, false),
         .output_splits = algorithm.output_splits,
         .folded = algorithm.folded};
     const tile::WindowShape window = problem_.shape(algorithm.tile, channels, algorithm.threads);
@@ -167,6 +176,8 @@ class PatchFamily final : public Family<PatchAlgorithm> {
             .merged_groups = algorithm.merged_groups,
             .group_inputs = inputs_ * folds,
             .group_outputs = outputs_ / algorithm.output_splits,
+            .packed_phases = algorithm.packed_phases,
+            .outputs_width = outputs_width,
             .atom_outputs = atom_outputs,
             .rows = algorithm.wave_rows,
             .atoms_m = algorithm.wave_atoms,
@@ -178,7 +189,7 @@ class PatchFamily final : public Family<PatchAlgorithm> {
   bool on_matrix_cores() const { return has_matrix_cores(signature_.target, signature_.dtype); }
 
   Footprint footprint(const PatchShape& shape) const {
-    const tile::WindowAxis& height = shape.window.height;
+    const tile::WindowAxis height = shape.height();
     const int tap_rows = ceil_div(height.taps, height.phases);
     const int sums = (problem_.weight_gradient() ? tap_rows : shape.rows) * shape.atoms_m * shape.wave_outputs() *
                      atom_.m / wave_size_;
@@ -187,40 +198,38 @@ class PatchFamily final : public Family<PatchAlgorithm> {
         (std::min(tap_rows, problem_.weight_gradient() ? shape.rows : tap_rows) * shape.wave_outputs() / 8 + 4) *
         fragment;
     const int addresses = shape.atoms_m * (problem_.element() == 4 && problem_.weight_gradient() ? 12 : 4);
-    return {shape.shared_bytes(wave_size_),
-            std::max(80, sums + fragments + addresses + skeleton_registers(shape.window))};
+    return {shape.shared_bytes(wave_size_), sums + fragments + addresses + skeleton_registers(shape.window)};
   }
 
   /// `products` counts 16 x 8 atoms; `a` and `b` the fragments of their operands.
   TileWork atom_work(double products, double a, double b, double conflicts) const {
-    const Chip& chip = problem_.chip();
     if (!on_matrix_cores()) {
       const double loads = (a + b) * (problem_.weight_gradient() ? 16 : 4);
       return {.instructions = products * 32 + loads, .shared_clocks = loads * 2};
     }
-    constexpr double share_of_peak = 0.7;  // what mma.sync reaches beside wgmma
     const double rounding = problem_.element() == 4 ? (problem_.weight_gradient() ? 3 : 1) * (4 * a + 2 * b) : 0;
     return {.instructions = products + knob[33] * (problem_.weight_gradient() ? 2 : 1) * (a + b) + rounding,
             .shared_clocks = knob[34] * (4 * a * conflicts + 2 * b),
-            .matrix_clocks = products * 2048 / (chip.matrix_fma_per_clock * share_of_peak)};
+            .matrix_clocks = atom_clocks(problem_.chip(), products)};
   }
 
   TileWork forward_work(const PatchShape& shape) const {
     const tile::WindowShape& window = shape.window;
-    const int phases = window.height.phases * window.width.phases;
+    const tile::WindowAxis height = shape.height();
+    const tile::WindowAxis width = shape.width();
+    const int phases = height.phases * width.phases;
     const int packs = window.input.segment_width / window.input.pack();
-    const double steps =
-        window.depth.taps * window.width.phases * ceil_div(window.width.taps * packs, 2 * window.width.phases);
-    const double input_rows =
-        std::min(window.height.phases * window.height.extent(shape.rows), shape.rows * window.height.taps);
+    const double steps = window.depth.taps * width.phases * ceil_div(width.taps * packs, 2 * width.phases);
+    const double input_rows = std::min(height.phases * height.extent(shape.rows), shape.rows * height.taps);
     const double across = shape.wave_outputs() / 8.0;
     const double jobs = shape.jobs();
-    TileWork work = atom_work(jobs * steps * window.height.taps * shape.rows * shape.atoms_m * across,
-                              jobs * steps * input_rows * shape.atoms_m, jobs * steps * window.height.taps * across,
-                              std::gcd(window.width.stride, 8));
+    TileWork work = atom_work(jobs * steps * height.taps * shape.rows * shape.atoms_m * across,
+                              jobs * steps * input_rows * shape.atoms_m, jobs * steps * height.taps * across,
+                              std::gcd(width.stride, 8));
     const double atoms = jobs * phases * window.depth.phases * shape.rows * shape.atoms_m * across;
-    work.instructions += knob[35] * atoms * 10 + knob[36] * jobs * (60 + 20 * phases * window.depth.taps);
-    work.shared_clocks += atoms * problem_.element() * std::gcd(window.width.phases, 8);
+    work.instructions +=
+        knob[35] * atoms * (shape.packed_phases ? 16 : 10) + knob[36] * jobs * (60 + 20 * phases * window.depth.taps);
+    work.shared_clocks += atoms * problem_.element() * std::gcd(window.width.phases, 8) * (1 + shape.packed_phases);
     work.busy_waves = jobs / ceil_div(shape.jobs(), shape.waves(wave_size_));
     return work;
   }

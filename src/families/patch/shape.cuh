@@ -16,6 +16,8 @@ struct PatchShape {
   int merged_groups;
   int group_inputs;   // slots of the input box that each group has
   int group_outputs;  // and of the output box
+  int packed_phases;  // the stride phases of a plane count as output channels, and each offset as a tap
+  int outputs_width;  // columns of a segment's product
   int atom_outputs;   // the atom's n
   int rows;           // of a wave's job
   int atoms_m;        // of a wave: strips; for a weight gradient, pieces of a line
@@ -28,19 +30,22 @@ struct PatchShape {
   constexpr int strips() const { return ceil_div(columns(), strip()); }
   constexpr int jobs_down() const { return window.height.positions / rows; }
   constexpr int wave_outputs() const { return atoms_n * atom_outputs; }
-  constexpr int output_slices() const { return window.output.segment_width / wave_outputs(); }
+  constexpr int output_slices() const { return outputs_width / wave_outputs(); }
 
   // Forward and backward data. The filter is in shared memory as (segment, tap, pack of C, K, C within the pack), which
   // fragments can be loaded from either way round without bank conflicts. A tap of zeros follows the last.
+  constexpr WindowAxis as_multiplied(const WindowAxis& axis) const {
+    return packed_phases ? WindowAxis{axis.reach(), 1, 1, 1, 0, false, axis.positions, axis.interleave} : axis;
+  }
+  constexpr WindowAxis height() const { return as_multiplied(window.height); }
+  constexpr WindowAxis width() const { return as_multiplied(window.width); }
   constexpr int jobs_across() const { return ceil_div(strips(), atoms_m); }
   constexpr int jobs() const { return window.input.segments * output_slices() * jobs_across() * jobs_down(); }
-  constexpr int taps() const { return window.depth.taps * window.height.taps * window.width.taps; }
-  constexpr int tap_bytes() const {
-    return window.input.segment_width * window.output.segment_width * window.input.element();
-  }
+  constexpr int taps() const { return window.depth.taps * height().taps * width().taps; }
+  constexpr int tap_bytes() const { return window.input.segment_width * outputs_width * window.input.element(); }
   constexpr int filter_bytes() const { return (window.input.segments * taps() + 1) * tap_bytes(); }
   constexpr int filter_offset(int k, int c) const {
-    const int k_width = window.width.backward ? window.input.segment_width : window.output.segment_width;
+    const int k_width = window.width.backward ? window.input.segment_width : outputs_width;
     return (c / window.input.pack() * k_width + k) * 16 + c % window.input.pack() * window.input.element();
   }
 
@@ -51,7 +56,7 @@ struct PatchShape {
 
   constexpr int shared_bytes(int wave_size) const {
     if (!window.weight_gradient) return window.end() + filter_bytes();
-    return max(window.end(), window.inputs_at() + waves(wave_size) / tasks() * 4 * window.filter.count());
+    return max(window.end(), window.raw_inputs_at() + waves(wave_size) / tasks() * 4 * window.filter.count());
   }
 };
 

@@ -16,7 +16,6 @@ struct PatchWeightGradient {
     const u32 wave = wave_index();
     const Task task(wave % shape.tasks());
     const int job_lane = wave / shape.tasks();
-    if (thread_index() < 4) store(zeros() + 4 * thread_index(), 0U);
 
     Sums sums = {};
     Tiles window(arguments);
@@ -54,8 +53,6 @@ struct PatchWeightGradient {
           segment(index / (shape.output_slices() * shape.line_slices() * shape.window.depth.taps)) {}
   };
 
-  static CONVOLT_INLINE u8* zeros() { return shared_memory() + shape.window.spare_at(); }
-
   /// Positions past the tensor's edge are left out on both sides: their dy is zero, but their x may be an infinity.
   static CONVOLT_INLINE void add_strip(Sums& sums, const Tiles& window, const u8* dy, const Task& task,
                                        int first_column, int first_row) {
@@ -73,7 +70,7 @@ struct PatchWeightGradient {
         gradients[row][n] = Mma::template load_b<Major::mn>(lane, [&](int i, int j) {
           const bool valid = image_of(j) < output.images;
           const int slot = task.segment * output.segment_width + task.first_output + i;
-          const u8* first = valid ? dy + output.offset(image_of(j), first_row, column_of(j), slot) : zeros();
+          const u8* first = valid ? dy + output.offset(image_of(j), first_row, column_of(j), slot) : window.zeros();
           return first + valid * output.offset(0, row, 0, n * Mma::n);
         });
       }
@@ -82,11 +79,7 @@ struct PatchWeightGradient {
     const u8* plane = window.plane(task.depth_tap);
     CONVOLT_UNROLL
     for (int input_row = 0; input_row < height.extent(shape.rows); ++input_row) {
-      bool needed = false;
-      CONVOLT_UNROLL
-      for (int tap = 0; tap < height.taps; ++tap)
-        needed |= height.reader(input_row, height.offset(tap), shape.rows) >= 0;
-      if (!needed) continue;
+      if (!height.is_read(input_row, shape.rows)) continue;
       CONVOLT_UNROLL
       for (int m = 0; m < shape.atoms_m; ++m) {
         const auto x = Mma::template load_a<Major::mn>(lane, [&](int i, int j) {
@@ -95,7 +88,7 @@ struct PatchWeightGradient {
           const int column = column_of(j) * width.stride + width.offset(in_line / input.segment_width);
           const int slot = task.segment * input.segment_width + in_line % input.segment_width;
           const u8* first =
-              valid ? plane + input.offset(image_of(j), first_row * height.stride, column, slot) : zeros();
+              valid ? plane + input.offset(image_of(j), first_row * height.stride, column, slot) : window.zeros();
           return first + valid * (input_row * input.row_bytes());
         });
         CONVOLT_UNROLL

@@ -7,7 +7,8 @@
 
 namespace convolt {
 
-double knob[40] = {3.4, 30, 24, 3, 300, 1200, 1500, 2.5, 0.9, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+double knob[80] = {3.4, 30, 24, 3, 300, 1200, 1500, 2.5, 0.9, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+                   1,   1,  1,  1, 1,   1,    1,    1,   1,   1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
                    1,   1,  1,  1, 1,   1,    1,    1,   1,   1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 
 namespace {
@@ -22,53 +23,74 @@ double overlapped(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
+/// Moving one box.
 struct CopyWork {
   double instructions = 0;
   double shared_clocks = 0;
-  double cache_bytes = 0;  // between L2 and the multiprocessor
-  double round_trips = 0;  // to memory, that the block waits out whatever it prefetches
+  double engine_clocks = 0;
+  double cache_bytes = 0;   // between L2 and the multiprocessor
+  double round_trips = 0;   // to memory, that the block waits out whatever it prefetches
+  double memory_share = 1;  // bytes that memory is kept busy for, to each byte of the tensor
+
+  void add(const CopyWork& other, double times) {
+    instructions += times * other.instructions;
+    shared_clocks += times * other.shared_clocks;
+    engine_clocks += times * other.engine_clocks;
+    cache_bytes += times * other.cache_bytes;
+    round_trips += times * other.round_trips;
+  }
 };
 
 CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& side, const tile::BoxShape& box,
-                   int threads) {
+                   bool transposed, bool written, int threads) {
   const double lanes = problem.chip().target.wave_size();
   const double rows = std::min<double>(box.rows, static_cast<double>(side.sizes[1]));
   const double columns = std::min<double>(box.columns, static_cast<double>(side.sizes[2]));
-  const double all_channels = static_cast<double>(problem.conv().groups * side.group_channels);
-  const double channels = std::min<double>(box.channels(), all_channels);
+  const std::int64_t all_channels = problem.conv().groups * side.group_channels;
+  const double channels = static_cast<double>(std::min<std::int64_t>(box.channels(), all_channels));
   const double bytes = box.images * rows * columns * channels * box.element();
 
-  // Short contiguous runs waste the ends of their sectors.
-  const bool channels_last = side.tensor.channel < side.tensor.spatial[2];
-  double run = channels_last ? channels : box.column_step == 1 ? columns : 1;
-  if (channels_last && channels == all_channels) run *= columns;
-  if (!channels_last && run == static_cast<double>(side.sizes[2])) run *= rows;
-  CopyWork work{.shared_clocks = box.bytes() / 128.0, .cache_bytes = bytes * (1 + knob[2] / (run * box.element()))};
+  // A short contiguous run wastes the ends of its cache lines; one that splits a 32-byte sector costs far more.
+  const bool whole = side.planar() ? box.columns >= side.sizes[2] : box.channels() >= all_channels;
+  const double first_run = side.planar() ? columns : channels;
+  const double run = box.element() * (box.column_step > 1 && side.planar() ? 1
+                                                                           : first_run * (!whole          ? 1
+                                                                                          : side.planar() ? rows
+                                                                                                          : columns));
+  const std::int64_t period = side.planar() ? side.sizes[2] | box.columns : all_channels | box.channels();
+  const double splits = period * box.element() % 32 == 0 ? 0 : 1;
+  CopyWork work{
+      .shared_clocks = box.bytes() / 128.0,
+      .cache_bytes = bytes * (1 + (knob[2] + knob[38] * 16 * splits) / run),
+      .memory_share = 1 + (written ? knob[39] * 8 + knob[40] * 100 * splits : knob[41] * 8 + knob[42] * 24 * splits) /
+                              std::max(run, 32.0)};
+  if (transposed) {
+    const bool by_matrices = box.element() == 2 && problem.chip().target.vendor == Vendor::nvidia;
+    const double vectors = box.runs() * ceil_div(box.run(), box.pack()) * tile::round_up(box.lines(), 4) / lanes;
+    work.instructions += knob[43] * vectors * (by_matrices ? 14 : 18);
+    work.shared_clocks += knob[44] * vectors * 8;
+  }
 
-  const double bricks = box.pixels() * box.width() / (box.pack() * box.vector * lanes);
-  const double live = std::min(box.pack(), box.segment_channels);
+  const double accesses = box.pixels() * (written ? channels : box.width()) / (box.vector * lanes);
   const double gathered = box.folded_taps * box.segment_channels * box.pixels() / lanes;
   switch (box.transfer) {
     case Transfer::tma:
-      work.cache_bytes *= std::min(box.pitch / (channels * box.element()), all_channels / channels);
+      work.engine_clocks = box.lines() * box.runs() * (knob[11] * 1.5 + knob[12] * box.pitch / 64);
+      work.cache_bytes *= whole ? 1 : 1 + knob[20] * (box.pitch / (box.run() * box.element() * 1.0) - 1);
       break;
-    case Transfer::channels: {
-      const double vectors = bricks * box.pack();
-      const double row_lanes = std::max(1, threads / (box.columns * box.width() / box.vector));
-      work.instructions = knob[9] * vectors * (7 + 40 * row_lanes / (box.rows * box.images));
-      work.shared_clocks += knob[10] * vectors * 3;
+    case Transfer::vectors: {
+      const double row_lanes = std::clamp(threads * box.vector / (box.columns * box.width()), 1, box.rows);
+      const double strand = ceil_div(box.rows, static_cast<int>(row_lanes));
+      work.instructions += accesses * (knob[9] * 7 + knob[45] * (15 + 30.0 / box.images) / strand);
+      work.shared_clocks +=
+          accesses * (knob[10] * 2 + knob[46] * lanes * box.vector * box.element() / std::min(run, 128.0));
+      if (box.blocks() && !written) work.round_trips = knob[47] * std::ceil(accesses * lanes / (strand * threads));
       break;
     }
-    case Transfer::pixels:
-      work.instructions = knob[11] * bricks * (70 + 4 * live + 6 * box.vector);
-      work.shared_clocks +=
-          knob[12] * bricks * live * (channels_last ? 6 : 1 + box.adjacent_packs + knob[20] * 16 / columns);
-      work.round_trips = std::ceil(bricks * lanes * live * ceil_div(box.vector * box.element(), 4) / (40.0 * threads));
-      break;
     case Transfer::folded:
-      work.instructions = knob[13] * (5 * gathered + 40 * box.pixels() / lanes);
-      work.shared_clocks += knob[14] * gathered * (channels_last ? 3 : 1.5);
-      work.cache_bytes = bytes * box.column_step;
+      work.instructions += knob[13] * (7 * gathered + 40 * box.pixels() / lanes);
+      work.shared_clocks += knob[14] * gathered * (side.planar() ? 1.5 : 3);
+      work.cache_bytes *= box.column_step;
       work.round_trips = std::ceil(gathered * lanes / (44.0 * threads));
       break;
   }
@@ -77,10 +99,16 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& side
 
 }  // namespace
 
+double atom_clocks(const Chip& chip, double atoms) {
+  return knob[17] * atoms * 2048 / (chip.matrix_fma_per_clock * 0.7);
+}
+
 int skeleton_registers(const tile::WindowShape& shape) {
-  const bool blocking = shape.input.transfer == Transfer::pixels || shape.input.transfer == Transfer::folded;
-  // Sums are live across the loads only in a weight gradient.
-  return 40 + (shape.weight_gradient && blocking ? 32 : 0) + 8 * shape.epilogue.term_count;
+  const int in_flight = shape.raw_input.transfer == Transfer::folded ? 36 : shape.raw_input.blocks() ? 24 : 0;
+  const int transposing = shape.transposes_input() || shape.transposes_output() ? 16 : 0;
+  // A weight gradient's sums are live while it loads; elsewhere the copies reuse the arithmetic's registers.
+  const int copying = std::max(in_flight, transposing);
+  return 32 + (shape.weight_gradient ? copying : copying / 3) + 8 * shape.epilogue.term_count;
 }
 
 Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& shape, const Footprint& footprint,
@@ -93,40 +121,48 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const double fresh_windows = std::min(tiles, 1 + tiles / static_cast<double>(grid.tiles_along[0]));
   const double planes = shape.advance() + (shape.depth.reach() - shape.advance()) * fresh_windows / tiles;
 
-  const CopyWork in = copy_work(problem, problem.input(), shape.input, shape.threads);
-  const CopyWork out = copy_work(problem, problem.output(), shape.output, shape.threads);
-  const double copying = planes * in.instructions + shape.depth.phases * out.instructions + knob[15] * 100 * waves;
-  const double issue = (copying + arithmetic.instructions) / knob[0];
-  const double shared =
-      knob[16] * (planes * in.shared_clocks + shape.depth.phases * out.shared_clocks + arithmetic.shared_clocks);
-  const double matrix = knob[17] * arithmetic.matrix_clocks;
-  const double cache = (planes * in.cache_bytes + shape.depth.phases * out.cache_bytes) / knob[1];
-  const double throughput = overlapped({issue, shared, matrix, cache});
+  const CopyWork in =
+      copy_work(problem, problem.input(), shape.raw_input, shape.transposes_input(), false, shape.threads);
+  const CopyWork out = copy_work(problem, problem.output(), shape.raw_output, shape.transposes_output(),
+                                 !shape.weight_gradient, shape.threads);
+  CopyWork copies{.instructions = knob[15] * 100 * waves};
+  copies.add(in, planes);
+  copies.add(out, shape.depth.phases);
+  const double cache = copies.cache_bytes / knob[1];
+  const double throughput = overlapped({(copies.instructions + arithmetic.instructions) / knob[0],
+                                        knob[16] * (copies.shared_clocks + arithmetic.shared_clocks),
+                                        arithmetic.matrix_clocks, copies.engine_clocks, cache});
 
   // A block does one thing after another; only the other blocks of its multiprocessor fill the gaps.
-  const double round_trips = planes * in.round_trips + (shape.weight_gradient ? out.round_trips : 0);
-  const double waiting =
-      knob[5] * round_trips + (shape.prefetch == 0 && round_trips == 0 ? knob[21] * 1200 + knob[22] * cache : 0);
   const double computing =
       overlapped({knob[3] * arithmetic.instructions / arithmetic.busy_waves, arithmetic.instructions / 4,
-                  arithmetic.shared_clocks, matrix * std::max(1.0, 4 / arithmetic.busy_waves)});
-  const double latency = knob[4] + waiting + knob[18] * computing + knob[19] * 4 * copying / waves +
-                         (shape.weight_gradient ? 0 : knob[23] * out.cache_bytes / 64);
+                  arithmetic.shared_clocks, arithmetic.matrix_clocks * std::max(1.0, 4 / arithmetic.busy_waves)});
+  const double barriers = 2 + shape.transposes_input() * planes + shape.transposes_output();
+  const double working = knob[4] * barriers / 2 + knob[5] * copies.round_trips + knob[18] * computing +
+                         knob[19] * 4 * copies.instructions / waves + knob[23] * copies.shared_clocks / 2;
+  const double arrival = knob[21] * 1200 + knob[22] * cache + knob[48] * copies.engine_clocks;
+  const double latency = shape.prefetch == 0 ? working + (copies.round_trips > 0 ? 0 : arrival)
+                                             : overlapped({working, arrival / shape.prefetch});
 
   const double blocks = static_cast<double>(ceil_div(grid.blocks(), chip.multiprocessors));
   const double together = std::min<double>(blocks, grid.resident_blocks);
   const double filter_steps = static_cast<double>(shape.filter.count()) / (shape.filter.vector * shape.threads);
-  const double start = knob[6] + filter_steps * (shape.weight_gradient ? knob[24] * 40 : knob[25] * 100);
-  const double clocks = blocks / together * (start + tiles * overlapped({together * throughput, latency}));
+  const double start = knob[6] + filter_steps * (shape.weight_gradient ? knob[24] * 40 : knob[25] * 50) +
+                       knob[49] * together * cache / 2;
+  const double clocks =
+      blocks / together * arithmetic.rounds * (start + tiles * overlapped({together * throughput, latency}));
 
-  const double channels = static_cast<double>(conv.batch * conv.groups);
-  const double bytes =
-      problem.element() * channels *
-      static_cast<double>(conv.group_inputs * conv.input_pixels() + conv.group_outputs * conv.output_pixels());
-  const double waste = (planes * in.cache_bytes + shape.depth.phases * out.cache_bytes) *
-                       static_cast<double>(grid.tiles * grid.channel_blocks);
-  const double memory =
-      (bytes + knob[26] * 0.1 * std::max(0.0, waste - bytes)) / (knob[8] * chip.bytes_per_microsecond);
+  const auto tensor_bytes = [&](const WindowProblem::Side& side) {
+    return static_cast<double>(problem.element() * conv.batch * conv.groups * side.group_channels) *
+           static_cast<double>(side.sizes[0] * side.sizes[1] * side.sizes[2]);
+  };
+  const double bytes = tensor_bytes(problem.input()) + tensor_bytes(problem.output());
+  const double rereads =
+      std::max(0.0, copies.cache_bytes * static_cast<double>(grid.tiles * grid.channel_blocks) - bytes);
+  const double waste = tensor_bytes(problem.input()) * (in.memory_share - 1) +
+                       tensor_bytes(problem.output()) * (out.memory_share - 1) + knob[26] * 0.1 * rereads;
+  const double uncached = bytes / (bytes + knob[53] * static_cast<double>(chip.cache_bytes));
+  const double memory = (bytes + waste * uncached) / (knob[8] * chip.bytes_per_microsecond);
   const std::size_t workspace = problem.workspace(grid);
   const double sum =
       workspace == 0 ? 0 : knob[27] * 2 + knob[28] * static_cast<double>(workspace) / chip.bytes_per_microsecond;

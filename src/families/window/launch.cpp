@@ -32,12 +32,19 @@ void bind_filter(ArgumentPack<Arguments>& pack, const LoweredConv& conv) {
 TensorMapSpec map_of(const tile::BoxShape& box, const tile::TensorArguments& tensor) {
   const auto stride = [](std::int64_t bytes) { return std::max<std::int64_t>(bytes, 16); };  // of a size-1 axis too
   const auto& [sizes, strides] = std::pair(tensor.sizes, tensor.strides);
-  return {.dtype = storage_of(box.dtype),
-          .rank = 5,
-          .sizes = {sizes.channel, sizes.column, sizes.row, sizes.plane, sizes.image},
-          .strides = {0, stride(strides.column), stride(strides.row), stride(strides.plane), stride(strides.image)},
-          .box = {box.pitch / box.element(), box.columns * box.column_step, box.rows * box.row_step, 1, box.images},
-          .steps = {1, box.column_step, box.row_step, 1, 1}};
+  TensorMapSpec map{
+      .dtype = storage_of(box.dtype),
+      .rank = 5,
+      .sizes = {sizes.channel, sizes.column, sizes.row, sizes.plane, sizes.image},
+      .strides = {0, stride(strides.column), stride(strides.row), stride(strides.plane), stride(strides.image)},
+      .box = {box.pitch / box.element(), box.columns * box.column_step, box.rows * box.row_step, 1, box.images},
+      .steps = {1, box.column_step, box.row_step, 1, 1}};
+  if (box.planar) {
+    std::swap(map.sizes[0], map.sizes[1]);
+    map.strides[1] = stride(strides.channel);
+    map.box[1] = box.width();
+  }
+  return map;
 }
 
 Launch add_partial_sums(const LoweredConv& conv, std::int64_t parts, const Chip& chip) {
@@ -74,8 +81,8 @@ Program WindowProblem::build(const tile::WindowShape& shape, const Footprint& fo
     pack.bind(tensor.data, address);
     if (box.transfer == tile::Transfer::tma) pack.bind(map, address, map_of(box, tensor));
   };
-  bind_side(pack->input, pack->input_map, input_, shape.input);
-  bind_side(pack->output, pack->output_map, output_, shape.output);
+  bind_side(pack->input, pack->input_map, input_, shape.raw_input);
+  bind_side(pack->output, pack->output_map, output_, shape.raw_output);
   bind_filter(pack, conv_);
   if (weight_gradient()) pack.bind(pack->partial_sums, {.operand = Address::workspace});
 
@@ -91,7 +98,7 @@ Program WindowProblem::build(const tile::WindowShape& shape, const Footprint& fo
   kernel.threads = shape.threads;
   kernel.resident_blocks = blocks.resident_blocks;
   Program program{{pack.launch(std::move(kernel), blocks.blocks(), footprint.shared_bytes)}};
-  if (weight_gradient()) program.steps.emplace_back(add_partial_sums(conv_, blocks.parts, chip_));
+  if (weight_gradient()) program.steps.emplace_back(add_partial_sums(conv_, blocks.partial_sums, chip_));
   return program;
 }
 

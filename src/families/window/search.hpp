@@ -31,7 +31,8 @@ class Shortlist {
     if (broken_rule(signature_, algorithm)) return;
     for (algorithm.tile.prefetch = 0; algorithm.tile.prefetch < 3; ++algorithm.tile.prefetch) {
       const Estimate estimate = family_.estimate(algorithm);
-      if (estimate.broken) return;
+      if (estimate.broken && algorithm.tile.prefetch > 0) return;
+      if (estimate.broken) continue;
       entries_.push_back({estimate.microseconds, algorithm});
     }
   }

@@ -21,18 +21,37 @@ constexpr std::int64_t largest_index = std::int64_t{1} << 30;
 
 bool varies_with_channel_alone(const ConvTensor& d) { return d.outer == 0 && d.spatial == decltype(d.spatial){}; }
 
+/// With a single row there is nothing for a thread's set-up to be shared over, so the images take the place of rows.
+LoweredConv with_images_as_rows(LoweredConv conv) {
+  const auto is_unit = [](const ConvAxis& axis) {
+    return axis.input == 1 && axis.output == 1 && axis.taps == 1 && axis.pad == 0;
+  };
+  if (!is_unit(conv.axes[depth]) || !is_unit(conv.axes[height])) return conv;
+  conv.axes[height] = {.input = conv.batch, .output = std::exchange(conv.batch, 1)};
+  const auto move = [](ConvTensor& tensor) { tensor.spatial[height] = std::exchange(tensor.outer, 0); };
+  move(conv.x);
+  move(conv.y);
+  if (conv.pass != Pass::backward_weights) std::ranges::for_each(conv.d, move);
+  return conv;
+}
+
+int odd_packs(int bytes) { return (ceil_div(bytes, 16) | 1) * 16; }
+
 bool fits_tma(const tile::BoxShape& box) {
   constexpr int longest_side = 256;
   constexpr int longest_step = 8;
-  return std::max({box.pitch / box.element(), box.columns * box.column_step, box.rows * box.row_step}) <=
-             longest_side &&
+  return std::max({box.pitch / box.element(), box.planar ? box.width() : box.columns * box.column_step,
+                   box.rows * box.row_step}) <= longest_side &&
          std::max(box.column_step, box.row_step) <= longest_step;
 }
 
 }  // namespace
 
 WindowProblem::WindowProblem(const ConvProblem& problem, const Chip& chip)
-    : conv_(lower(problem)), chip_(chip), input_{conv_.x, conv_.group_inputs}, output_{conv_.y, conv_.group_outputs} {
+    : conv_(with_images_as_rows(lower(problem))),
+      chip_(chip),
+      input_{conv_.x, conv_.group_inputs},
+      output_{conv_.y, conv_.group_outputs} {
   std::ranges::transform(conv_.axes, input_.sizes.begin(), &ConvAxis::input);
   std::ranges::transform(conv_.axes, output_.sizes.begin(), &ConvAxis::output);
   if (backward()) std::swap(input_, output_);
@@ -92,31 +111,34 @@ bool WindowProblem::suits_tma(const Side& side) const {
   const auto usable = [&](std::int64_t size, std::int64_t stride) {
     return size == 1 || within(stride, 1, std::int64_t{1} << 36);
   };
-  return chip_.target.has_tma() && tensor.channel == 1 && aligned_bytes(side, 0) == 16 &&
+  return chip_.target.has_tma() && (side.planar() ? tensor.spatial[width] : tensor.channel) == 1 &&
+         aligned_bytes(side, 0) == 16 && usable(conv_.groups * side.group_channels, tensor.channel) &&
          usable(conv_.batch, tensor.outer) && std::ranges::equal(side.sizes, tensor.spatial, usable);
 }
 
-void WindowProblem::choose_transfer(tile::BoxShape& box, const Side& side, bool tma, bool written) const {
-  const ConvTensor& tensor = side.tensor;
+tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const {
   const std::int64_t channels = conv_.groups * side.group_channels;
   const bool gapless = box.segment_channels == box.segment_width || (box.segments == 1 && box.channels() >= channels);
-  if (tma && !written && gapless && suits_tma(side) && fits_tma(box)) {
-    box.transfer = Transfer::tma;
-    return;
+  bool tma = travel.tma && !travel.written && gapless && suits_tma(side);
+  tile::BoxShape raw = box;
+  raw.transfer = Transfer::vectors;
+  raw.planar = side.planar();
+  if (!raw.planar) {
+    if (side.tensor.channel == 1) raw.vector = aligned_bytes(side, channels | box.segment_channels) / element();
+    if (box.planar) raw.pitch = odd_packs(box.width() * element());
+  } else {
+    if (side.tensor.spatial[width] == 1 && box.column_step == 1) {
+      raw.vector = aligned_bytes(side, side.sizes[width] | travel.advance) / element();
+    }
+    const auto lead = [&] { return travel.first_column & (raw.vector - 1); };
+    while (box.planar && lead() > travel.most_lead) raw.vector /= 2;
+    raw.lead = lead();
+    raw.columns = tile::round_up(box.columns + raw.lead, raw.vector);
+    raw.pitch = odd_packs(raw.columns * element());
+    tma = tma && !box.planar && raw.vector == raw.pack();
   }
-  if (const int bytes = aligned_bytes(side, channels | box.segment_channels); tensor.channel == 1 && bytes >= 4) {
-    box.transfer = Transfer::channels;
-    box.vector = bytes / element();
-    return;
-  }
-  box.transfer = Transfer::pixels;
-  if (tensor.spatial[width] == 1 && box.column_step == 1) {
-    box.vector = aligned_bytes(side, side.sizes[width] | (written ? box.columns : 0)) / element();
-  }
-  // Lanes that are a vector of pixels apart would all meet in a few banks.
-  const int packs = box.width() / box.pack();
-  box.adjacent_packs = tensor.channel < tensor.spatial[width] ? packs : std::min(packs, box.vector);
-  while (packs % box.adjacent_packs != 0) --box.adjacent_packs;
+  if (tma && fits_tma(raw)) raw.transfer = Transfer::tma;
+  return raw;
 }
 
 tile::FilterShape WindowProblem::filter_shape(const BlockChannels& channels) const {
@@ -143,9 +165,12 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
                           .weight_gradient = weight_gradient(),
                           .output_splits = channels.output_splits,
                           .prefetch = tile.prefetch,
-                          .threads = threads};
+                          .threads = threads,
+                          .partial_sums = 1};
+  const bool planar = channels.span > 0;
   const auto box = [&](const BoxChannels& side) {
     return tile::BoxShape{.dtype = conv_.dtype,
+                          .planar = planar,
                           .images = tile.images,
                           .rows = tile.rows * shape.height.phases,
                           .columns = tile.columns * shape.width.phases,
@@ -155,6 +180,7 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
                           .segment_channels = side.channels,
                           .segment_width = side.width,
                           .pitch = channels.segments * side.width * element() + side.padding,
+                          .transfer = Transfer::vectors,
                           .vector = 1};
   };
   shape.input = box(channels.input);
@@ -169,8 +195,26 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
   if (shape.width.taps == 1) shape.input.column_step *= std::exchange(shape.width.stride, 1);
   shape.input.rows = shape.height.extent(tile.rows);
   shape.input.columns = shape.width.extent(tile.columns);
-  if (!channels.folded) choose_transfer(shape.input, input_, tile.tma, false);
-  choose_transfer(shape.output, output_, tile.tma, !weight_gradient());
+  const int band = shape.width.extent(channels.span);
+  const int spare = planar ? tile::round_up(band, 16) - band : 0;
+  shape.raw_input = channels.folded ? shape.input
+                                    : raw_box(shape.input, input_,
+                                              {.tma = tile.tma,
+                                               .first_column = start().column,
+                                               .advance = tile.columns * shape.width.stride,
+                                               .most_lead = spare});
+  shape.raw_output =
+      raw_box(shape.output, output_, {.tma = tile.tma, .written = !weight_gradient(), .advance = shape.output.columns});
+  if (!shape.transposes_input()) shape.input = shape.raw_input;
+  if (!shape.transposes_output()) shape.output = shape.raw_output;
+  if (planar) {
+    shape.input.columns = shape.width.extent(tile.columns) + spare;
+    for (tile::BoxShape* box : {&shape.input, &shape.output}) box->pitch = box->columns * element();
+    if (!shape.transposes_input()) shape.raw_input = shape.input;
+    if (!shape.transposes_output()) shape.raw_output = shape.output;
+    if (shape.transposes_input()) shape.input.pitch = odd_packs(shape.input.pitch);
+    if (shape.transposes_output()) shape.output.pitch = odd_packs(shape.output.pitch);
+  }
 
   if (!weight_gradient()) {
     shape.epilogue = shape_of(conv_.epilogue);
@@ -194,23 +238,24 @@ WindowGrid WindowProblem::grid(const tile::WindowShape& shape, const Footprint& 
   const std::int64_t places = std::int64_t{chip_.multiprocessors} * grid.resident_blocks;
   const bool even = places / grid.channel_blocks * grid.channel_blocks * 5 >= places * 4;
   grid.parts = std::clamp<std::int64_t>((even ? places : 4 * places) / grid.channel_blocks, 1, grid.tiles);
+  grid.partial_sums = grid.parts * shape.partial_sums;
   return grid;
 }
 
 Rule WindowProblem::broken_rule(const WindowTile& tile, const tile::WindowShape& shape,
                                 const Footprint& footprint) const {
   const auto bytes = [](const tile::BoxShape& box) {
-    return std::int64_t{box.images} * box.rows * box.columns * box.pitch;
+    return std::int64_t{box.images} * box.rows * box.runs() * box.pitch;
   };
-  const std::int64_t ring = bytes(shape.input) * shape.input_slots() + bytes(shape.output) * shape.output_slots();
+  const std::int64_t ring = bytes(shape.input) * shape.depth.reach() + bytes(shape.output);
   if (std::max<std::int64_t>(ring, footprint.shared_bytes) > chip_.target.shared_memory())
     return "the tile must fit in shared memory";
   if (footprint.registers > 255 ||
       chip_.resident_blocks(shape.threads, footprint.shared_bytes, footprint.registers) == 0) {
     return "the sums must fit in registers";
   }
+  if (shape.transposes_input() && tile.prefetch == 0) return "a transposed input must be prefetched";
   if (shape.input_slots() > 16) return "the ring holds up to 16 planes";
-  if (tile.tma && !shape.uses_tma()) return "TMA needs aligned channels and a box of at most 256";
   const double tiles = static_cast<double>(conv_.batch) * static_cast<double>(output_.sizes[depth]) *
                        static_cast<double>(ceil_div(output_.sizes[height], tile.rows) + shape.height.interleave) *
                        static_cast<double>(ceil_div(output_.sizes[width], tile.columns) + shape.width.interleave);
@@ -220,7 +265,7 @@ Rule WindowProblem::broken_rule(const WindowTile& tile, const tile::WindowShape&
 
 std::size_t WindowProblem::workspace(const WindowGrid& grid) const {
   if (!weight_gradient()) return 0;
-  return grid.parts * conv_.groups * conv_.group_outputs * conv_.group_inputs * conv_.taps() * sizeof(float);
+  return grid.partial_sums * conv_.groups * conv_.group_outputs * conv_.group_inputs * conv_.taps() * sizeof(float);
 }
 
 tile::Place WindowProblem::start() const {

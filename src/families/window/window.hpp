@@ -23,6 +23,8 @@ struct BlockChannels {
   BoxChannels output;
   int output_splits = 1;
   bool folded = false;
+  int span =
+      0;  // if not 0, the boxes are planar, and hold whole runs of 16 inputs for each span of this many positions
 };
 
 /// A kernel's demands on a multiprocessor.
@@ -36,6 +38,7 @@ struct WindowGrid {
   std::int64_t tiles = 0;
   std::int64_t channel_blocks = 0;
   std::int64_t parts = 0;
+  std::int64_t partial_sums = 0;
   int resident_blocks = 0;
 
   std::int64_t blocks() const { return channel_blocks * parts; }
@@ -49,6 +52,8 @@ class WindowProblem {
     ConvTensor tensor;
     std::int64_t group_channels = 0;
     std::array<std::int64_t, 3> sizes{};
+
+    bool planar() const { return tensor.channel != 1 && (tensor.channel == 0 || tensor.spatial[2] < tensor.channel); }
   };
 
   WindowProblem(const ConvProblem& problem, const Chip& chip);
@@ -68,7 +73,7 @@ class WindowProblem {
   tile::WindowAxis axis(int index, int positions, int interleaved_axes) const;
   /// The positions that tiles must cover along an axis, in each interleaved turn.
   std::int64_t positions(int index, int interleaved_axes) const;
-  /// Whether a side's channels are contiguous and aligned well enough for the copy engine.
+  /// Whether a side is contiguous along its channels or its width, and aligned well enough for the copy engine.
   bool suits_tma(const Side& side) const;
 
   tile::WindowShape shape(const WindowTile& tile, const BlockChannels& channels, int threads) const;
@@ -78,8 +83,17 @@ class WindowProblem {
   Program build(const tile::WindowShape& shape, const Footprint& footprint, Kernel kernel) const;
 
  private:
+  /// What limits the way that a box travels.
+  struct Travel {
+    bool tma = false;
+    bool written = false;
+    int first_column = 0;  // of the first tile
+    int advance = 0;       // columns from one tile to the next
+    int most_lead = 0;     // that a planar box which is not transposed has room for
+  };
+
   int aligned_bytes(const Side& side, std::int64_t length) const;
-  void choose_transfer(tile::BoxShape& box, const Side& side, bool tma, bool written) const;
+  tile::BoxShape raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const;
   tile::FilterShape filter_shape(const BlockChannels& channels) const;
   tile::Place start() const;
 

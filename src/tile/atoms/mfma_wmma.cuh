@@ -35,10 +35,17 @@ struct MfmaWmmaAtom {
     return load_line<major>(lane, lane % 16, address);
   }
 
-  /// RDNA3 deals the results out to the two halves of the wave in turn; shuffling the lines here undoes that.
   template <Major major>
   static CONVOLT_INLINE B load_b(int lane, auto&& address) {
-    return load_line<major>(lane, whole_lines ? lane % 2 * 8 + lane % 16 / 2 : lane % 16, address);
+    return load_line<major>(lane, line_of_b(lane), address);
+  }
+
+  static CONVOLT_INLINE B gather_b(int lane, auto&& word) {
+    B fragment;
+    CONVOLT_UNROLL
+    for (int index = 0; index < registers; ++index)
+      fragment[index] = word(line_of_b(lane), first_k(lane) + index * k / 8);
+    return fragment;
   }
 
   static CONVOLT_INLINE void multiply(C& c, const A& a, const B& b) {
@@ -53,10 +60,14 @@ struct MfmaWmmaAtom {
   }
 
  private:
+  /// RDNA3 deals the results out to the two halves of the wave in turn; shuffling B's lines undoes that.
+  static constexpr int line_of_b(int lane) { return whole_lines ? lane % 2 * 8 + lane % 16 / 2 : lane % 16; }
+  static constexpr int first_k(int lane) { return whole_lines ? 0 : lane / 16 * depth; }
+
   template <Major major>
   static CONVOLT_INLINE A load_line(int lane, int line, auto&& address) {
     constexpr int width = major == Major::k ? min(depth, k / 2) : 1;
-    const int first = whole_lines ? 0 : lane / 16 * depth;
+    const int first = first_k(lane);
     Vector<Vector<Element<type>, width>, depth / width> pieces;
     CONVOLT_UNROLL
     for (int piece = 0; piece < depth / width; ++piece) {

@@ -33,6 +33,15 @@ struct MmaSyncAtom {
         lane, [&](int quarter, int i, int j) { return address(quarter / 2 * 8 + i, quarter % 2 * (k / 2) + j); });
   }
 
+  static CONVOLT_INLINE B gather_b(int lane, auto&& word) {
+    B fragment;
+    CONVOLT_UNROLL
+    for (int quarter = 0; quarter < n / 4; ++quarter) {
+      fragment[quarter] = word(quarter / 2 * 8 + lane / 4, (quarter % 2 * 4 + lane % 4) * k / 8);
+    }
+    return fragment;
+  }
+
   static CONVOLT_INLINE void multiply(C& c, const A& a, const B& b) {
     CONVOLT_UNROLL
     for (int half = 0; half < n / 8; ++half) {

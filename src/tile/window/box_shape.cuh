@@ -1,4 +1,4 @@
-// A box: the part of one plane of an activation that a block keeps in shared memory, channels last.
+// A box: the part of one plane of an activation that a block keeps in shared memory.
 #pragma once
 
 #include "tile/base.cuh"
@@ -7,26 +7,28 @@ namespace convolt::tile {
 
 /// How a box travels between global and shared memory.
 enum class Transfer {
-  tma,       // the copy engine
-  channels,  // vectors of neighbouring channels
-  pixels,    // vectors of neighbouring pixels, transposed in registers; with vectors of 1, any strides at all
-  folded,    // gathered so that a pixel's channels are those of all the taps along the width
+  tma,      // the copy engine
+  vectors,  // along the axis that is contiguous in both; with vectors of one element, any strides at all
+  folded,   // gathered so that a pixel's channels are those of all the taps along the width
 };
 
+/// In shared memory a box is (image, row, column, channel), or if `planar` (image, row, channel, column).
 struct BoxShape {
   DataType dtype;
+  int planar;
   int images;
   int rows;
   int columns;
+  int lead;      // planar: columns before the first that is wanted, which keep vectors aligned
   int row_step;  // distance in the tensor between neighbours in the box
   int column_step;
   int segments;          // runs of channels, such as merged groups
   int segment_channels;  // of the tensor, in each
   int segment_width;     // in shared memory, where zeros follow them
-  int pitch;             // bytes from one pixel to the next
+  int pitch;             // bytes from one contiguous run to the next
+  int row_padding;       // bytes
   Transfer transfer;
-  int vector;          // elements in one global access
-  int adjacent_packs;  // `pixels`: how many 16-byte packs of channels neighbouring lanes take
+  int vector;  // elements in one global access
   int folded_taps;
   int folded_dilation;
 
@@ -34,13 +36,21 @@ struct BoxShape {
   constexpr int pack() const { return 16 / element(); }
   constexpr int width() const { return segments * segment_width; }
   constexpr int channels() const { return segments * segment_channels; }
-  constexpr int pixels() const { return images * rows * columns; }
-  constexpr int row_bytes() const { return columns * pitch; }
-  constexpr int bytes() const { return round_up(pixels() * pitch, 128); }
+  constexpr int lines() const { return images * rows; }
+  constexpr int pixels() const { return lines() * columns; }
+  constexpr int run() const { return planar ? columns : width(); }
+  constexpr int runs() const { return planar ? width() : columns; }
+  constexpr int row_bytes() const { return runs() * pitch + row_padding; }
+  constexpr int bytes() const { return round_up(lines() * row_bytes(), 128); }
+  /// Whether a load keeps its thread waiting.
+  constexpr bool blocks() const {
+    return transfer == Transfer::folded || (transfer == Transfer::vectors && vector * element() < 4);
+  }
 
   /// `slot` is a channel's place in shared memory.
   constexpr int offset(int image, int row, int column, int slot) const {
-    return ((image * rows + row) * columns + column) * pitch + slot * element();
+    return (image * rows + row) * row_bytes() +
+           (planar ? slot * pitch + column * element() : column * pitch + slot * element());
   }
   constexpr bool holds_channel(int slot) const {
     return segment_channels == segment_width || slot % segment_width < segment_channels;

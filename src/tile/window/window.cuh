@@ -4,6 +4,7 @@
 
 #include "tile/epilogue.cuh"
 #include "tile/window/box.cuh"
+#include "tile/window/transpose.cuh"
 #include "tile/window/window_shape.cuh"
 
 namespace convolt::tile {
@@ -19,11 +20,9 @@ class Window {
     output_channel_ = channel_block * shape.output.channels();
     begin_ = part_ * arguments.tiles_in_part + min(part_, arguments.longer_parts);
     end_ = begin_ + arguments.tiles_in_part + (part_ < arguments.longer_parts);
-    loading_ = begin_;
+    if (thread_index() < 4) store(zeros() + 4 * thread_index(), 0U);
     if constexpr (shape.uses_tma()) {
       if (thread_index() < slots) barrier_init(barrier(thread_index()), 1);
-      fence_async_proxy();
-      sync_block();
     }
   }
 
@@ -36,12 +35,17 @@ class Window {
         if (phase > 0) sync_block();
         compute(phase);
         sync_block();
-        BoxCopy<shape.output, shape.threads>::to_global(output_box(0), arguments_.output, tile_.output);
+        u8* raw = shape.recycles_plane() ? input_box(first_plane_) : raw_output_box(0);
+        if constexpr (shape.transposes_output()) {
+          BoxTranspose<shape.output, shape.raw_output, shape.threads>::run(output_box(0), raw, zeros());
+          sync_block();
+        }
+        BoxCopy<shape.raw_output, shape.threads>::to_global(raw, arguments_.output, tile_.output);
       }
     });
   }
 
-  /// Weight gradient. `accumulate(dy)` sees each tile.
+  /// Weight gradient. `accumulate(dy)` sees each tile. A kernel may go over its tiles more than once.
   CONVOLT_INLINE void consume(auto&& accumulate) {
     walk([] {},
          [&] {
@@ -50,12 +54,31 @@ class Window {
          });
   }
 
+  static CONVOLT_INLINE u8* zeros() { return shared_memory() + shape.zeros_at(); }
+
   /// The plane that a tap in depth reads.
   CONVOLT_INLINE const u8* plane(int tap) const { return input_box(first_plane_ + shape.depth.offset(tap)); }
   /// False for a tap of another phase, and for one that reads only padding.
   CONVOLT_INLINE bool reads(int tap, int phase = 0) const {
     return shape.depth.phase(tap) == phase &&
            inside(tile_.input.plane + shape.depth.offset(tap), arguments_.input.sizes.plane);
+  }
+
+  /// The slow way to an output, counted from the first of some position: `visit(tap, pixel)` for each tap that adds to
+  /// it, where `pixel` lacks that position's offset.
+  CONVOLT_INLINE void for_each_tap(int depth_phase, int row, int column, auto&& visit) const {
+    constexpr WindowAxis height = shape.height;
+    constexpr WindowAxis width = shape.width;
+    CONVOLT_NO_UNROLL
+    for (int index = 0; index < shape.depth.taps * height.taps * width.taps; ++index) {
+      const Place tap{0, index % width.taps, index / width.taps % height.taps, index / (height.taps * width.taps), 0};
+      if (reads(tap.plane, depth_phase) && height.phase(tap.row) == row % height.phases &&
+          width.phase(tap.column) == column % width.phases) {
+        visit(tap, plane(tap.plane) +
+                       shape.input.offset(0, row / height.phases * height.stride + height.offset(tap.row),
+                                          column / width.phases * width.stride + width.offset(tap.column), 0));
+      }
+    }
   }
 
   /// How much of the output box is inside the tensor. These may exceed the box.
@@ -67,7 +90,7 @@ class Window {
     return ceil_div(arguments_.output.sizes.column - tile_.output.column, shape.output.column_step);
   }
 
-  /// Finishes the sums of `count` neighbouring channels and leaves them in the output box.
+  /// Finishes the sums of `count` elements that are neighbours in the output box, and leaves them there.
   template <int count>
   CONVOLT_INLINE void put(int image, int row, int column, int slot, Vector<float, count> sums) const {
     const Place& sizes = arguments_.output.sizes;
@@ -75,10 +98,12 @@ class Window {
     CONVOLT_UNROLL
     for (int index = 0; index < count; ++index) {
       // What hangs over the tensor's edge is never stored, so it may read any element of a D operand.
-      const Place at{min(origin.channel + shape.output.channel_of(slot + index), sizes.channel - 1),
-                     min(origin.column + column * shape.output.column_step, sizes.column - 1),
-                     min(origin.row + row * shape.output.row_step, sizes.row - 1), min(origin.plane, sizes.plane - 1),
-                     min(origin.image + image, sizes.image - 1)};
+      const Place at{
+          min(origin.channel + shape.output.channel_of(shape.output.planar ? slot : slot + index), sizes.channel - 1),
+          min(origin.column + (shape.output.planar ? column + index : column) * shape.output.column_step,
+              sizes.column - 1),
+          min(origin.row + row * shape.output.row_step, sizes.row - 1), min(origin.plane, sizes.plane - 1),
+          min(origin.image + image, sizes.image - 1)};
       sums[index] = finish<shape.epilogue>(sums[index], arguments_.epilogue, [&](auto term) {
         const PerAxis<i64>& strides = arguments_.d_strides[term.value];
         return shape.per_channel_terms >> term.value & 1 ? at.channel * strides.channel : offset_of(at, strides);
@@ -97,7 +122,8 @@ class Window {
     using Elements = If<filter.vector == 1, Element<dtype>, Vector<u32, ceil_div(filter.vector * size_of(dtype), 4)>>;
     const TensorArguments& tensor = arguments_.filter;
     const int first_output = shape.width.backward ? input_channel_ : output_channel_;
-    const int first_input = shape.width.backward ? output_channel_ % (shape.output_splits * shape.output.channels()) : 0;
+    const int first_input =
+        shape.width.backward ? output_channel_ % (shape.output_splits * shape.output.channels()) : 0;
     const int outputs = min(filter.outputs, tensor.sizes.image - first_output);
     const u8* origin = tensor.data + first_output * tensor.strides.image + first_input * tensor.strides.channel;
     CONVOLT_NO_UNROLL
@@ -123,15 +149,22 @@ class Window {
 
   /// Where lane `lane` of a weight gradient leaves its sums, as (output channel, tap, input channel), after `consume`.
   static CONVOLT_INLINE float* lane_sums(int lane) {
-    return reinterpret_cast<float*>(shared_memory() + shape.inputs_at()) + lane * shape.filter.count();
+    return reinterpret_cast<float*>(shared_memory() + shape.raw_inputs_at()) + lane * shape.filter.count();
+  }
+
+  /// This block's share of one of its part's partial sums, and the output channels that it has.
+  CONVOLT_INLINE float* partial_sums(int index) const {
+    const i64 output = i64{part_ * shape.partial_sums + index} * arguments_.output.sizes.channel + output_channel_;
+    return arguments_.partial_sums + output * (filter.taps() * filter.inputs);
+  }
+  CONVOLT_INLINE int output_channels() const {
+    return min(filter.outputs, arguments_.output.sizes.channel - output_channel_);
   }
 
   /// Adds the lanes' sums in order, and stores them as this block's share of its part.
   CONVOLT_INLINE void store_partial_sums(int lanes) const {
-    constexpr int per_output = shape.filter.taps() * shape.filter.inputs;
-    const int outputs = arguments_.output.sizes.channel;
-    const int count = min(shape.filter.outputs, outputs - output_channel_) * per_output;
-    float* sums = arguments_.partial_sums + (i64{part_} * outputs + output_channel_) * per_output;
+    const int count = output_channels() * filter.taps() * filter.inputs;
+    float* sums = partial_sums(0);
     sync_block();
     for (int index = thread_index(); index < count; index += shape.threads) {
       float sum = 0;
@@ -152,11 +185,18 @@ class Window {
   };
 
   static CONVOLT_INLINE u8* barrier(u32 plane) { return shared_memory() + 8 * (plane % slots); }
+  static CONVOLT_INLINE u8* raw_input_box(u32 plane) {
+    return shared_memory() + shape.raw_inputs_at() + plane % slots * shape.raw_input.bytes();
+  }
+  static CONVOLT_INLINE u8* raw_output_box(u32 tile) {
+    return shared_memory() + shape.raw_outputs_at() + tile % max(1, shape.output_slots()) * shape.raw_output.bytes();
+  }
   static CONVOLT_INLINE u8* input_box(u32 plane) {
-    return shared_memory() + shape.inputs_at() + plane % slots * shape.input.bytes();
+    if (!shape.transposes_input()) return raw_input_box(plane);
+    return shared_memory() + shape.inputs_at() + plane % reach * shape.input.bytes();
   }
   static CONVOLT_INLINE u8* output_box(u32 tile) {
-    return shared_memory() + shape.outputs_at() + tile % shape.output_slots() * shape.output.bytes();
+    return shape.transposes_output() ? shared_memory() + shape.output_at() : raw_output_box(tile);
   }
 
   /// Tiles are numbered with depth fastest, then width, height and batch.
@@ -178,24 +218,52 @@ class Window {
   }
 
   CONVOLT_INLINE void walk(auto&& prepare, auto&& visit) {
+    if constexpr (shape.uses_tma()) {
+      fence_async_proxy();
+      sync_block();
+    }
+    loading_ = begin_;
+    loaded_planes_ = ready_planes_;
     CONVOLT_NO_UNROLL
     for (current_ = begin_; current_ < end_; ++current_) {
       tile_ = locate(current_);
-      if (current_ > begin_) first_plane_ += tile_.continues ? shape.advance() : reach;
+      first_plane_ = ready_planes_ - (tile_.continues && current_ > begin_ ? reach - shape.advance() : 0);
       CONVOLT_NO_UNROLL
-      while (loaded_planes_ < first_plane_ + slots) load_next_plane();
-      if (current_ == begin_) prepare();
-      wait_copies<slots - reach>();
-      if constexpr (shape.uses_tma()) {
-        CONVOLT_UNROLL
-        for (int plane = 0; plane < reach; ++plane) {
-          barrier_wait(barrier(first_plane_ + plane), (first_plane_ + plane) / slots % 2);
-        }
+      while (true) {
+        CONVOLT_NO_UNROLL
+        while (loaded_planes_ < (shape.transposes_input() ? ready_planes_ : first_plane_) + slots) load_next_plane();
+        if (ready_planes_ == first_plane_ + reach) break;
+        if (ready_planes_ == 0) prepare();
+        receive();
+        if (!shape.transposes_input()) break;
       }
-      sync_block();
       visit();
     }
     allow_next_kernel();
+  }
+
+  /// Waits for the rest of the window; or, where planes must be transposed, for the next one.
+  CONVOLT_INLINE void receive() {
+    const u32 plane = ready_planes_;
+    wait_copies<slots - (shape.transposes_input() ? 1 : reach)>();
+    CONVOLT_NO_UNROLL
+    do {
+      if constexpr (shape.uses_tma()) barrier_wait(barrier(ready_planes_), ready_planes_ / slots % 2);
+      ++ready_planes_;
+    } while (!shape.transposes_input() && reach > 1 && ready_planes_ < first_plane_ + reach);
+    sync_block();
+
+    constexpr bool transposes_dy = shape.weight_gradient && shape.transposes_output();
+    if constexpr (shape.transposes_input()) {
+      BoxTranspose<shape.raw_input, shape.input, shape.threads>::run(raw_input_box(plane), input_box(plane), zeros());
+    }
+    if constexpr (transposes_dy) {
+      if (ready_planes_ == first_plane_ + reach) {
+        BoxTranspose<shape.raw_output, shape.output, shape.threads>::run(raw_output_box(current_ - begin_),
+                                                                         output_box(0), zeros());
+      }
+    }
+    if constexpr (shape.transposes_input() || transposes_dy) sync_block();
   }
 
   /// A tile's dy travels with the last plane of its window.
@@ -207,13 +275,14 @@ class Window {
       const bool last = next_offset_ == reach - 1;
       const bool with_dy = shape.weight_gradient && last;
       if constexpr (shape.uses_tma()) {
-        const int bytes = tma_bytes(shape.input) + (with_dy ? tma_bytes(shape.output) : 0);
+        const int bytes = tma_bytes(shape.raw_input) + (with_dy ? tma_bytes(shape.raw_output) : 0);
         if (thread_index() == 0) barrier_arrive_expecting(barrier(loaded_planes_), bytes);
       }
-      load_box<shape.input>(input_box(loaded_planes_), arguments_.input, arguments_.input_map, tile.input);
+      load_box<shape.raw_input>(raw_input_box(loaded_planes_), arguments_.input, arguments_.input_map, tile.input);
       if constexpr (shape.weight_gradient) {
         if (with_dy) {
-          load_box<shape.output>(output_box(loading_ - begin_), arguments_.output, arguments_.output_map, tile.output);
+          load_box<shape.raw_output>(raw_output_box(loading_ - begin_), arguments_.output, arguments_.output_map,
+                                     tile.output);
         }
       }
       next_offset_ = last ? 0 : next_offset_ + 1;
@@ -224,7 +293,7 @@ class Window {
   }
 
   static constexpr int tma_bytes(const BoxShape& box) {
-    return box.transfer == Transfer::tma ? box.pixels() * box.pitch : 0;
+    return box.transfer == Transfer::tma ? box.lines() * box.row_bytes() : 0;
   }
 
   template <BoxShape box>
@@ -232,7 +301,9 @@ class Window {
     if constexpr (box.transfer != Transfer::tma) {
       BoxCopy<box, shape.threads>::to_shared(shared, tensor, at);
     } else if (thread_index() == 0) {
-      tma_load(shared, map, {at.channel, at.column, at.row, at.plane, at.image}, barrier(loaded_planes_));
+      const int along = box.planar ? at.column - box.lead : at.channel;
+      tma_load(shared, map, {along, box.planar ? at.channel : at.column, at.row, at.plane, at.image},
+               barrier(loaded_planes_));
     }
   }
 
@@ -245,9 +316,11 @@ class Window {
 
   int current_ = 0;
   Tile tile_{};
-  u32 first_plane_ = 0;  // of the current window, counted along the stream of planes
+  // Planes are counted along the stream of them.
+  u32 first_plane_ = 0;  // of the current window
+  u32 ready_planes_ = 0;
 
-  int loading_;          // the tile that the next plane belongs to
+  int loading_ = 0;      // the tile that the next plane belongs to
   int next_offset_ = 0;  // and its place in that tile's window
   u32 loaded_planes_ = 0;
 };

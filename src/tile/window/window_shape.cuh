@@ -44,6 +44,12 @@ struct WindowAxis {
     const int distance = index - tap_offset;
     return distance >= 0 && distance % stride == 0 && distance / stride < count ? distance / stride : -1;
   }
+  constexpr bool is_read(int index, int count) const {
+    bool read = false;
+    CONVOLT_UNROLL
+    for (int tap = 0; tap < taps; ++tap) read |= reader(index, offset(tap), count) >= 0;
+    return read;
+  }
 };
 
 /// The part of the filter that a block works with.
@@ -64,27 +70,48 @@ struct WindowShape {
   WindowAxis depth;  // a tile has one position in depth, and a block walks along it
   WindowAxis height;
   WindowAxis width;
-  BoxShape input;
-  BoxShape output;  // for a weight gradient this is dy, which is read
+  BoxShape input;      // as the arithmetic wants them
+  BoxShape output;     // for a weight gradient this is dy, which is read
+  BoxShape raw_input;  // as they travel: the same boxes, unless the tensor lies the other way round
+  BoxShape raw_output;
   FilterShape filter;
   int weight_gradient;
   int output_splits;  // blocks that share their input channels and divide the output's
   int prefetch;       // tiles that are loaded ahead
   int threads;
+  int partial_sums;  // weight gradient: how many each part leaves
   EpilogueShape epilogue;
   int per_channel_terms;  // a bit for each D operand that varies with the channel alone
 
+  constexpr bool transposes_input() const { return input.planar != raw_input.planar; }
+  constexpr bool transposes_output() const { return output.planar != raw_output.planar; }
+  constexpr bool uses_tma() const {
+    return raw_input.transfer == Transfer::tma || raw_output.transfer == Transfer::tma;
+  }
+
   /// Planes that a step in depth adds to the window.
   constexpr int advance() const { return min(depth.stride, depth.reach()); }
-  constexpr int input_slots() const { return depth.reach() + prefetch * advance(); }
-  constexpr int output_slots() const { return weight_gradient ? prefetch + 1 : 1; }
-  constexpr bool uses_tma() const { return input.transfer == Transfer::tma || output.transfer == Transfer::tma; }
+  /// The ring that loads land in. It holds the window too, unless that has a transposed ring of its own.
+  constexpr int input_slots() const {
+    return transposes_input() ? max(1, prefetch * advance()) : depth.reach() + prefetch * advance();
+  }
+  /// A result is transposed into the window's oldest plane, if that is free by then.
+  constexpr bool recycles_plane() const {
+    return transposes_input() && transposes_output() && depth.phases == 1 && raw_output.bytes() <= input.bytes();
+  }
+  constexpr int output_slots() const {
+    if (!weight_gradient) return recycles_plane() ? 0 : 1;
+    return transposes_input() ? max(1, prefetch) + !transposes_output() : prefetch + 1;
+  }
 
-  // Shared memory: barriers, 16 spare bytes, the input's ring, the output's, then whatever the kernel adds.
-  constexpr int spare_at() const { return round_up(8 * input_slots(), 16); }
-  constexpr int inputs_at() const { return round_up(spare_at() + 16, 128); }
-  constexpr int outputs_at() const { return inputs_at() + input_slots() * input.bytes(); }
-  constexpr int end() const { return outputs_at() + output_slots() * output.bytes(); }
+  // Shared memory: barriers, 16 bytes of zeros and 16 to waste, the raw rings, what is transposed, then whatever the
+  // kernel adds.
+  constexpr int zeros_at() const { return round_up(8 * input_slots(), 16); }
+  constexpr int raw_inputs_at() const { return round_up(zeros_at() + 32, 128); }
+  constexpr int raw_outputs_at() const { return raw_inputs_at() + input_slots() * raw_input.bytes(); }
+  constexpr int inputs_at() const { return raw_outputs_at() + output_slots() * raw_output.bytes(); }
+  constexpr int output_at() const { return inputs_at() + transposes_input() * depth.reach() * input.bytes(); }
+  constexpr int end() const { return output_at() + transposes_output() * output.bytes(); }
 };
 
 struct WindowArguments {
