@@ -6,15 +6,15 @@
 
 namespace convolt::tile {
 
-/// Columns that only the planar box has are read from `zeros`, or written to the 16 bytes after them.
+/// A column that only the planar box has is not written, or is read from the nearest that both have.
 template <BoxShape from, BoxShape to, int threads>
 class BoxTranspose {
  public:
-  static CONVOLT_INLINE void run(const u8* source, u8* destination, u8* zeros) {
+  static CONVOLT_INLINE void run(const u8* source, u8* destination) {
     if constexpr (from.element() == 2 && target.vendor == Vendor::nvidia) {
-      by_matrices(source, destination, zeros);
+      by_matrices(source, destination);
     } else {
-      by_elements(source, destination, zeros);
+      by_elements(source, destination);
     }
   }
 
@@ -22,76 +22,83 @@ class BoxTranspose {
   static constexpr BoxShape planar = from.planar ? from : to;
   static constexpr int pack = from.pack();
   static constexpr int columns = round_up(planar.columns, pack);  // the planar box's pitch has room for these
-  static constexpr int lines = from.lines();
 
-  /// Walks down the lines of a box, unless it has no such column.
-  template <class Byte>
-  struct Cursor {
-    Byte* address;
-    int stride;
-
-    CONVOLT_INLINE Byte* operator[](int line) const { return address + line * stride; }
-  };
-
-  /// `along` counts in the source's contiguous direction and `across` in the destination's.
-  template <BoxShape box, class Byte>
-  static CONVOLT_INLINE Cursor<Byte> cursor(Byte* memory, Byte* otherwise, int along, int across) {
-    const int column = (from.planar ? along : across) - (box.planar ? 0 : planar.lead);
-    const bool exists = box.planar || box.columns == columns || inside(column, box.columns);
-    return {exists ? memory + box.offset(0, 0, column, from.planar ? across : along) : otherwise,
-            exists ? box.row_bytes() : 0};
-  }
-
+  // "Along" is the source's contiguous direction, and "across" the destination's.
   static constexpr int along_extent = from.planar ? columns : planar.width();
   static constexpr int across_packs = (from.planar ? planar.width() : columns) / pack;
 
+  static CONVOLT_INLINE int source_offset(int along, int across) {
+    return from.planar ? from.offset(0, 0, along, across) : from.offset(0, 0, min(across, from.columns - 1), along);
+  }
+  static CONVOLT_INLINE int destination_offset(int along, int across) {
+    return to.planar ? to.offset(0, 0, across, along) : to.offset(0, 0, along - from.lead, across);
+  }
+  static CONVOLT_INLINE bool is_wanted(int along) {
+    return to.planar || to.columns == columns || inside(along - from.lead, to.columns);
+  }
+
+  /// The lines of a box, cut into as many equal parts (the last may be shorter) as keep `workers` evenly busy.
+  template <int pieces, int workers, int multiple, int longest>
+  struct Parts {
+    static constexpr int wanted =
+        max(ceil_div(from.lines(), longest), pieces >= 3 * workers ? 1 : ceil_div(workers, pieces));
+    static constexpr int length = min(round_up(ceil_div(from.lines(), wanted), multiple), from.lines());
+    static constexpr int count = ceil_div(from.lines(), length);
+
+    static CONVOLT_INLINE bool has(int part, int line) {
+      return line < from.lines() - (count - 1) * length || part < count - 1;
+    }
+  };
+
   /// A wave turns 8 x 8 elements of four lines at a time.
-  static CONVOLT_INLINE void by_matrices(const u8* source, u8* destination, u8* zeros) {
+  static CONVOLT_INLINE void by_matrices(const u8* source, u8* destination) {
     constexpr int squares = along_extent / 8 * across_packs;
-    constexpr int waves = threads / wave_size;
-    constexpr int quads = ceil_div(lines, 4);
-    constexpr int share = min(ceil_div(quads, ceil_div(waves, squares)), 4);  // quads that a wave takes in one turn
+    using Lines = Parts<squares, threads / wave_size, 4, 24>;
     const int lane = lane_index();
     CONVOLT_NO_UNROLL
-    for (u32 turn = wave_index(); turn < squares * ceil_div(quads, share); turn += waves) {
+    for (u32 turn = wave_index(); turn < squares * Lines::count; turn += threads / wave_size) {
       const int along = turn % (along_extent / 8) * 8;
       const int across = turn / (along_extent / 8) % across_packs * 8;
-      const int first = turn / squares * share * 4;
-      const auto in = cursor<from, const u8>(source, zeros, along, across + lane % 8);
-      const auto out = cursor<to>(destination, zeros + 16, along + lane / 4, across);
-      Vector<u32, 4> words[share];
+      const int part = Lines::count == 1 ? 0 : turn / squares;
+      const u8* in = source + source_offset(along, across + lane % 8);
+      u8* out = destination + destination_offset(along + lane / 4, across) + lane % 4 * 4 +
+                part * Lines::length * to.row_bytes();
+      Vector<u32, 4> words[ceil_div(Lines::length, 4)];
       CONVOLT_UNROLL
-      for (int quad = 0; quad < share; ++quad) {
-        const int line = first + 4 * quad + lane / 8;
-        words[quad] = ldmatrix<4, true>(in[lines % (4 * share) == 0 ? line : min(line, lines - 1)]);
+      for (int first = 0; first < Lines::length; first += 4) {
+        const int line = part * Lines::length + first + lane / 8;
+        const bool whole = (Lines::count - 1) * Lines::length + first + 4 <= from.lines();
+        words[first / 4] = ldmatrix<4, true>(in + (whole ? line : min(line, from.lines() - 1)) * from.row_bytes());
       }
+      const bool wanted = is_wanted(along + lane / 4);
       CONVOLT_UNROLL
-      for (int line = 0; line < 4 * share; ++line) {
-        if (lines % (4 * share) == 0 || first + line < lines)
-          store(out[first + line] + lane % 4 * 4, words[line / 4][line % 4]);
+      for (int line = 0; line < Lines::length; ++line) {
+        if (wanted && Lines::has(part, line)) store(out + line * to.row_bytes(), words[line / 4][line % 4]);
       }
     }
   }
 
   /// A thread gathers a pack of each of several lines.
-  static CONVOLT_INLINE void by_elements(const u8* source, u8* destination, u8* zeros) {
+  static CONVOLT_INLINE void by_elements(const u8* source, u8* destination) {
     constexpr int in_line = along_extent * across_packs;
-    constexpr int share = min(ceil_div(lines, ceil_div(threads, in_line)), 4);
+    using Lines = Parts<in_line, threads, 1, 24 / pack>;
     CONVOLT_NO_UNROLL
-    for (u32 turn = thread_index(); turn < in_line * ceil_div(lines, share); turn += threads) {
+    for (u32 turn = thread_index(); turn < in_line * Lines::count; turn += threads) {
       const int along = turn % along_extent;
       const int across = turn / along_extent % across_packs * pack;
-      const int first = turn / in_line * share;
-      u32 values[share][pack];
+      const int part = turn / in_line;
+      if (!is_wanted(along)) continue;
+      u32 values[Lines::length][pack];
       CONVOLT_UNROLL
-      for (int index = 0; index < share * pack; ++index) {
-        const auto in = cursor<from, const u8>(source, zeros, along, across + index % pack);
-        values[index / pack][index % pack] = load<If<pack == 8, u16, u32>>(in[min(first + index / pack, lines - 1)]);
+      for (int index = 0; index < Lines::length * pack; ++index) {
+        const u8* in = source + source_offset(along, across + index % pack) +
+                       (part * Lines::length + index / pack) * from.row_bytes();
+        values[index / pack][index % pack] = Lines::has(part, index / pack) ? load<If<pack == 8, u16, u32>>(in) : 0;
       }
-      const auto out = cursor<to>(destination, zeros + 16, along, across);
+      u8* out = destination + destination_offset(along, across) + part * Lines::length * to.row_bytes();
       CONVOLT_UNROLL
-      for (int line = 0; line < share; ++line) {
-        if (first + line < lines) store(out[first + line], packed<from.element()>(values[line]));
+      for (int line = 0; line < Lines::length; ++line) {
+        if (Lines::has(part, line)) store(out + line * to.row_bytes(), packed<from.element()>(values[line]));
       }
     }
   }

@@ -37,7 +37,7 @@ class Window {
         sync_block();
         u8* raw = shape.recycles_plane() ? input_box(first_plane_) : raw_output_box(0);
         if constexpr (shape.transposes_output()) {
-          BoxTranspose<shape.output, shape.raw_output, shape.threads>::run(output_box(0), raw, zeros());
+          BoxTranspose<shape.output, shape.raw_output, shape.threads>::run(output_box(0), raw);
           sync_block();
         }
         BoxCopy<shape.raw_output, shape.threads>::to_global(raw, arguments_.output, tile_.output);
@@ -255,12 +255,12 @@ class Window {
 
     constexpr bool transposes_dy = shape.weight_gradient && shape.transposes_output();
     if constexpr (shape.transposes_input()) {
-      BoxTranspose<shape.raw_input, shape.input, shape.threads>::run(raw_input_box(plane), input_box(plane), zeros());
+      BoxTranspose<shape.raw_input, shape.input, shape.threads>::run(raw_input_box(plane), input_box(plane));
     }
     if constexpr (transposes_dy) {
       if (ready_planes_ == first_plane_ + reach) {
         BoxTranspose<shape.raw_output, shape.output, shape.threads>::run(raw_output_box(current_ - begin_),
-                                                                         output_box(0), zeros());
+                                                                         output_box(0));
       }
     }
     if constexpr (shape.transposes_input() || transposes_dy) sync_block();

@@ -104,10 +104,10 @@ struct WindowShape {
     return transposes_input() ? max(1, prefetch) + !transposes_output() : prefetch + 1;
   }
 
-  // Shared memory: barriers, 16 bytes of zeros and 16 to waste, the raw rings, what is transposed, then whatever the
+  // Shared memory: barriers, 16 bytes of zeros, the raw rings, what is transposed, then whatever the
   // kernel adds.
   constexpr int zeros_at() const { return round_up(8 * input_slots(), 16); }
-  constexpr int raw_inputs_at() const { return round_up(zeros_at() + 32, 128); }
+  constexpr int raw_inputs_at() const { return round_up(zeros_at() + 16, 128); }
   constexpr int raw_outputs_at() const { return raw_inputs_at() + input_slots() * raw_input.bytes(); }
   constexpr int inputs_at() const { return raw_outputs_at() + output_slots() * raw_output.bytes(); }
   constexpr int output_at() const { return inputs_at() + transposes_input() * depth.reach() * input.bytes(); }
