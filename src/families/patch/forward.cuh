@@ -97,7 +97,7 @@ struct PatchForward {
     window.read_filter([](const Place& at, const auto& weights) {
       constexpr int segment_outputs = backward ? input.segment_channels : output.segment_channels;
       constexpr int inputs = shape.window.filter.inputs;
-      constexpr bool folded = input.transfer == Transfer::folded;
+      constexpr bool folded = input.folded_taps > 1;
       const u32 segment = input.segments == 1 ? 0 : static_cast<u32>(at.image) / segment_outputs;
       const u32 k = at.image - segment * segment_outputs;
       const u32 group = shape.merged_groups == 1 ? 0 : k / (segment_outputs / shape.merged_groups);

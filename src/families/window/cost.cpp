@@ -7,9 +7,11 @@
 
 namespace convolt {
 
-double knob[80] = {3.4, 30, 24, 3, 300, 1200, 1500, 2.5, 0.9, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
-                   1,   1,  1,  1, 1,   1,    1,    1,   1,   1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
-                   1,   1,  1,  1, 1,   1,    1,    1,   1,   1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+double knob[80] = {3.02,  188,  14.5,  3.47,  790,   954,   2.55e+03, 2.17,  0.894, 2.93,  0.286, 2.1,
+                   0.418, 1.57, 1.54,  0.649, 0.876, 1.24,  0.579,    0.718, 17.1,  2.05,  0.255, 0.527,
+                   0.447, 6.31, 0.154, 1.01,  2.75,  0.155, 1.37,     0.61,  1.07,  1.78,  1.49,  1.68,
+                   1.46,  2.06, 15.9,  0.576, 2.92,  0.554, 0.67,     1,     1,     0.472, 1.91,  0.214,
+                   0.137, 7.82, 1,     1,     1,     4.05,  1,        1,     1,     1,     1,     1};
 
 namespace {
 
@@ -41,12 +43,13 @@ struct CopyWork {
   }
 };
 
-CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& side, const tile::BoxShape& box,
-                   bool transposed, bool written, int threads) {
+CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& tensor, const tile::BoxShape& box,
+                   const tile::BoxShape& arranged, bool written, int threads) {
+  const WindowProblem::Side side = box.pixel_columns > 1 ? tensor.flattened() : tensor;
   const double lanes = problem.chip().target.wave_size();
   const double rows = std::min<double>(box.rows, static_cast<double>(side.sizes[1]));
   const double columns = std::min<double>(box.columns, static_cast<double>(side.sizes[2]));
-  const std::int64_t all_channels = problem.conv().groups * side.group_channels;
+  const std::int64_t all_channels = side.channels;
   const double channels = static_cast<double>(std::min<std::int64_t>(box.channels(), all_channels));
   const double bytes = box.images * rows * columns * channels * box.element();
 
@@ -64,7 +67,11 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& side
       .cache_bytes = bytes * (1 + (knob[2] + knob[38] * 16 * splits) / run),
       .memory_share = 1 + (written ? knob[39] * 8 + knob[40] * 100 * splits : knob[41] * 8 + knob[42] * 24 * splits) /
                               std::max(run, 32.0)};
-  if (transposed) {
+  if (arranged.folded_taps > 0) {
+    const double gathered = arranged.folded_taps * arranged.segment_channels;
+    work.instructions += knob[13] * arranged.pixels() / lanes * (1.5 * gathered + 20);
+    work.shared_clocks += knob[14] * arranged.pixels() / lanes * (gathered + arranged.width() * box.element() / 4);
+  } else if (box.planar != arranged.planar) {
     const bool by_matrices = box.element() == 2 && problem.chip().target.vendor == Vendor::nvidia;
     const double vectors = box.runs() * ceil_div(box.run(), box.pack()) * tile::round_up(box.lines(), 4) / lanes;
     work.instructions += knob[43] * vectors * (by_matrices ? 14 : 18);
@@ -72,7 +79,6 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& side
   }
 
   const double accesses = box.pixels() * (written ? channels : box.width()) / (box.vector * lanes);
-  const double gathered = box.folded_taps * box.segment_channels * box.pixels() / lanes;
   switch (box.transfer) {
     case Transfer::tma:
       work.engine_clocks = box.lines() * box.runs() * (knob[11] * 1.5 + knob[12] * box.pitch / 64);
@@ -87,12 +93,6 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& side
       if (box.blocks() && !written) work.round_trips = knob[47] * std::ceil(accesses * lanes / (strand * threads));
       break;
     }
-    case Transfer::folded:
-      work.instructions += knob[13] * (7 * gathered + 40 * box.pixels() / lanes);
-      work.shared_clocks += knob[14] * gathered * (side.planar() ? 1.5 : 3);
-      work.cache_bytes *= box.column_step;
-      work.round_trips = std::ceil(gathered * lanes / (44.0 * threads));
-      break;
   }
   return work;
 }
@@ -104,7 +104,7 @@ double atom_clocks(const Chip& chip, double atoms) {
 }
 
 int skeleton_registers(const tile::WindowShape& shape) {
-  const int in_flight = shape.raw_input.transfer == Transfer::folded ? 36 : shape.raw_input.blocks() ? 24 : 0;
+  const int in_flight = shape.raw_input.blocks() || shape.input.folded_taps > 1 ? 24 : 0;
   const int transposing = shape.transposes_input() || shape.transposes_output() ? 16 : 0;
   // A weight gradient's sums are live while it loads; elsewhere the copies reuse the arithmetic's registers.
   const int copying = std::max(in_flight, transposing);
@@ -121,10 +121,9 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const double fresh_windows = std::min(tiles, 1 + tiles / static_cast<double>(grid.tiles_along[0]));
   const double planes = shape.advance() + (shape.depth.reach() - shape.advance()) * fresh_windows / tiles;
 
-  const CopyWork in =
-      copy_work(problem, problem.input(), shape.raw_input, shape.transposes_input(), false, shape.threads);
-  const CopyWork out = copy_work(problem, problem.output(), shape.raw_output, shape.transposes_output(),
-                                 !shape.weight_gradient, shape.threads);
+  const CopyWork in = copy_work(problem, problem.input(), shape.raw_input, shape.input, false, shape.threads);
+  const CopyWork out =
+      copy_work(problem, problem.output(), shape.raw_output, shape.output, !shape.weight_gradient, shape.threads);
   CopyWork copies{.instructions = knob[15] * 100 * waves};
   copies.add(in, planes);
   copies.add(out, shape.depth.phases);
@@ -153,7 +152,7 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
       blocks / together * arithmetic.rounds * (start + tiles * overlapped({together * throughput, latency}));
 
   const auto tensor_bytes = [&](const WindowProblem::Side& side) {
-    return static_cast<double>(problem.element() * conv.batch * conv.groups * side.group_channels) *
+    return static_cast<double>(problem.element() * conv.batch * side.channels) *
            static_cast<double>(side.sizes[0] * side.sizes[1] * side.sizes[2]);
   };
   const double bytes = tensor_bytes(problem.input()) + tensor_bytes(problem.output());

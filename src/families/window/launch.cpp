@@ -73,10 +73,11 @@ Launch add_partial_sums(const LoweredConv& conv, std::int64_t parts, const Chip&
 
 Program WindowProblem::build(const tile::WindowShape& shape, const Footprint& footprint, Kernel kernel) const {
   ArgumentPack<tile::WindowArguments> pack;
-  const auto bind_side = [&](tile::TensorArguments& tensor, tile::TensorMap& map, const Side& side,
+  const auto bind_side = [&](tile::TensorArguments& tensor, tile::TensorMap& map, const Side& whole,
                              const tile::BoxShape& box) {
+    const Side side = box.pixel_columns > 1 ? whole.flattened() : whole;
     const Address address{.operand = side.tensor.operand};
-    tensor.sizes = place_of(conv_.groups * side.group_channels, side.sizes, conv_.batch);
+    tensor.sizes = place_of(side.channels, side.sizes, conv_.batch);
     tensor.strides = strides_of(side.tensor, element());
     pack.bind(tensor.data, address);
     if (box.transfer == tile::Transfer::tma) pack.bind(map, address, map_of(box, tensor));
@@ -87,6 +88,7 @@ Program WindowProblem::build(const tile::WindowShape& shape, const Footprint& fo
   if (weight_gradient()) pack.bind(pack->partial_sums, {.operand = Address::workspace});
 
   const WindowGrid blocks = grid(shape, footprint);
+  pack->output_sizes = place_of(output_.channels, output_.sizes, conv_.batch);
   pack->start = start();
   pack->channel_blocks = Divider::by(blocks.channel_blocks);
   pack->depth_tiles = Divider::by(blocks.tiles_along[0]);

@@ -20,8 +20,7 @@ std::vector<int> fitting_sizes(std::int64_t length, std::initializer_list<int> s
 
 std::vector<WindowTile> fitting_tiles(const WindowProblem& problem, int pixels, int row_multiple, int column_multiple) {
   const LoweredConv& conv = problem.conv();
-  const bool tma =
-      problem.suits_tma(problem.input()) || (problem.weight_gradient() && problem.suits_tma(problem.output()));
+  const bool tma = problem.chip().target.has_tma();
   const auto dilated = [&](int index) { return conv.axes[index].dilation > 1 && conv.axes[index].stride == 1; };
   std::vector<WindowTile> tiles;
   for (const int interleaved : {0, 1, 2}) {

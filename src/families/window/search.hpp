@@ -44,6 +44,8 @@ class Shortlist {
       std::mt19937 random(static_cast<unsigned>(entries_[0].microseconds * 1000));
       for (Entry& entry : entries_)
         entry.microseconds *= std::exp(std::atof(explore) * std::normal_distribution<>()(random));
+      for (Entry& entry : entries_)
+        if (random() % 5 == 0 && &entry != &entries_[0]) entry.algorithm.tile.tma = false;
       entries_[0].microseconds = 0;
       std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
     }

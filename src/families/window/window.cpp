@@ -54,7 +54,15 @@ WindowProblem::WindowProblem(const ConvProblem& problem, const Chip& chip)
       output_{conv_.y, conv_.group_outputs} {
   std::ranges::transform(conv_.axes, input_.sizes.begin(), &ConvAxis::input);
   std::ranges::transform(conv_.axes, output_.sizes.begin(), &ConvAxis::output);
+  for (Side* side : {&input_, &output_}) side->channels = conv_.groups * side->group_channels;
   if (backward()) std::swap(input_, output_);
+}
+
+WindowProblem::Side WindowProblem::Side::flattened() const {
+  Side flat = *this;
+  flat.sizes[width] *= std::exchange(flat.channels, 1);
+  flat.tensor.spatial[width] = std::exchange(flat.tensor.channel, 0);
+  return flat;
 }
 
 Rule WindowProblem::refusal(const Problem& problem, const Chip& chip) {
@@ -112,17 +120,17 @@ bool WindowProblem::suits_tma(const Side& side) const {
     return size == 1 || within(stride, 1, std::int64_t{1} << 36);
   };
   return chip_.target.has_tma() && (side.planar() ? tensor.spatial[width] : tensor.channel) == 1 &&
-         aligned_bytes(side, 0) == 16 && usable(conv_.groups * side.group_channels, tensor.channel) &&
-         usable(conv_.batch, tensor.outer) && std::ranges::equal(side.sizes, tensor.spatial, usable);
+         aligned_bytes(side, 0) == 16 && usable(side.channels, tensor.channel) && usable(conv_.batch, tensor.outer) &&
+         std::ranges::equal(side.sizes, tensor.spatial, usable);
 }
 
 tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const {
-  const std::int64_t channels = conv_.groups * side.group_channels;
+  const std::int64_t channels = side.channels;
   const bool gapless = box.segment_channels == box.segment_width || (box.segments == 1 && box.channels() >= channels);
   bool tma = travel.tma && !travel.written && gapless && suits_tma(side);
   tile::BoxShape raw = box;
   raw.transfer = Transfer::vectors;
-  raw.planar = side.planar();
+  raw.planar = side.planar() || travel.planar;
   if (!raw.planar) {
     if (side.tensor.channel == 1) raw.vector = aligned_bytes(side, channels | box.segment_channels) / element();
     if (box.planar) raw.pitch = odd_packs(box.width() * element());
@@ -135,10 +143,27 @@ tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& sid
     raw.lead = lead();
     raw.columns = tile::round_up(box.columns + raw.lead, raw.vector);
     raw.pitch = odd_packs(raw.columns * element());
-    tma = tma && !box.planar && raw.vector == raw.pack();
+    tma = tma && side.planar() && !box.planar && raw.vector == raw.pack();
   }
   if (tma && fits_tma(raw)) raw.transfer = Transfer::tma;
   return raw;
+}
+
+/// The planar box that a folded one is gathered from.
+tile::BoxShape WindowProblem::unfolded_box(const tile::BoxShape& box, Side side, Travel travel) const {
+  tile::BoxShape plain = box;
+  plain.columns = (box.columns - 1) * box.column_step + (box.folded_taps - 1) * box.folded_dilation + 1;
+  plain.column_step = 1;
+  plain.folded_taps = 0;
+  if (side.tensor.channel == 1 && side.tensor.spatial[width] == side.channels &&
+      side.sizes[width] * side.channels <= largest_index) {
+    side = side.flattened();
+    plain.pixel_columns = std::exchange(plain.segment_channels, 1);
+    for (int* length : {&plain.columns, &travel.first_column, &travel.advance}) *length *= plain.pixel_columns;
+  }
+  plain.segment_width = plain.segment_channels;
+  travel.planar = true;
+  return raw_box(plain, side, travel);
 }
 
 tile::FilterShape WindowProblem::filter_shape(const BlockChannels& channels) const {
@@ -181,12 +206,12 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
                           .segment_width = side.width,
                           .pitch = channels.segments * side.width * element() + side.padding,
                           .transfer = Transfer::vectors,
-                          .vector = 1};
+                          .vector = 1,
+                          .pixel_columns = 1};
   };
   shape.input = box(channels.input);
   shape.output = box(channels.output);
   if (channels.folded) {
-    shape.input.transfer = Transfer::folded;
     shape.input.folded_taps = std::exchange(shape.width.taps, 1);
     shape.input.folded_dilation = std::exchange(shape.width.dilation, 1);
   }
@@ -197,14 +222,25 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
   shape.input.columns = shape.width.extent(tile.columns);
   const int band = shape.width.extent(channels.span);
   const int spare = planar ? tile::round_up(band, 16) - band : 0;
-  shape.raw_input = channels.folded ? shape.input
-                                    : raw_box(shape.input, input_,
-                                              {.tma = tile.tma,
-                                               .first_column = start().column,
-                                               .advance = tile.columns * shape.width.stride,
-                                               .most_lead = spare});
-  shape.raw_output =
-      raw_box(shape.output, output_, {.tma = tile.tma, .written = !weight_gradient(), .advance = shape.output.columns});
+  const auto raw = [&](tile::BoxShape& box, const Side& side, const Travel& travel) {
+    // Less than a pack of channels is gathered too, unless asynchronous copies can put it in place.
+    const bool scattered = side.planar() || aligned_bytes(side, side.channels) < 4;
+    if (!planar && !travel.written && box.folded_taps == 0 && conv_.groups == 1 && side.channels < box.pack() &&
+        side.channels == box.channels() && scattered) {
+      box.folded_taps = 1;
+    }
+    return box.folded_taps > 0 ? unfolded_box(box, side, travel) : raw_box(box, side, travel);
+  };
+  shape.raw_input =
+      raw(shape.input, input_,
+          {.tma = tile.tma,
+           .first_column = start().column,
+           .advance = shape.width.interleave > 1 ? 1 : tile.columns * shape.width.stride * shape.input.column_step,
+           .most_lead = spare});
+  shape.raw_output = raw(shape.output, output_,
+                         {.tma = tile.tma,
+                          .written = !weight_gradient(),
+                          .advance = shape.width.interleave > 1 ? 1 : shape.output.columns});
   if (!shape.transposes_input()) shape.input = shape.raw_input;
   if (!shape.transposes_output()) shape.output = shape.raw_output;
   if (planar) {

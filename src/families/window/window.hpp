@@ -53,6 +53,10 @@ class WindowProblem {
     std::int64_t group_channels = 0;
     std::array<std::int64_t, 3> sizes{};
 
+    std::int64_t channels = 0;
+
+    /// With each pixel's channels taken as so many columns of one channel.
+    Side flattened() const;
     bool planar() const { return tensor.channel != 1 && (tensor.channel == 0 || tensor.spatial[2] < tensor.channel); }
   };
 
@@ -73,8 +77,6 @@ class WindowProblem {
   tile::WindowAxis axis(int index, int positions, int interleaved_axes) const;
   /// The positions that tiles must cover along an axis, in each interleaved turn.
   std::int64_t positions(int index, int interleaved_axes) const;
-  /// Whether a side is contiguous along its channels or its width, and aligned well enough for the copy engine.
-  bool suits_tma(const Side& side) const;
 
   tile::WindowShape shape(const WindowTile& tile, const BlockChannels& channels, int threads) const;
   WindowGrid grid(const tile::WindowShape& shape, const Footprint& footprint) const;
@@ -87,13 +89,16 @@ class WindowProblem {
   struct Travel {
     bool tma = false;
     bool written = false;
+    bool planar = false;   // whatever the tensor's strides
     int first_column = 0;  // of the first tile
     int advance = 0;       // columns from one tile to the next
     int most_lead = 0;     // that a planar box which is not transposed has room for
   };
 
+  bool suits_tma(const Side& side) const;
   int aligned_bytes(const Side& side, std::int64_t length) const;
   tile::BoxShape raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const;
+  tile::BoxShape unfolded_box(const tile::BoxShape& box, Side side, Travel travel) const;
   tile::FilterShape filter_shape(const BlockChannels& channels) const;
   tile::Place start() const;
 

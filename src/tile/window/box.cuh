@@ -12,22 +12,17 @@ class BoxCopy {
  public:
   /// Asynchronous unless `box.blocks()`.
   static CONVOLT_INLINE void to_shared(u8* shared, const TensorArguments& tensor, const Place& origin) {
-    if constexpr (box.transfer == Transfer::folded) {
-      fold_in(shared, tensor, origin);
-    } else {
-      for_each_strand<box.width()>(tensor, origin, [&](const Strand& strand) {
-        if constexpr (box.blocks()) {
-          u16 values[steps];  // all are under way before the first is waited for
-          strand.walk(
-              [&](int step, int, const u8* global, bool valid) { values[step] = valid ? load<u16>(global) : 0; });
-          strand.walk([&](int step, int offset, const u8*, bool) { store(shared + offset, values[step]); });
-        } else {
-          strand.walk([&](int, int offset, const u8* global, bool valid) {
-            copy_async<vector_bytes>(shared + offset, global, valid);
-          });
-        }
-      });
-    }
+    for_each_strand<box.width()>(tensor, origin, [&](const Strand& strand) {
+      if constexpr (box.blocks()) {
+        u16 values[steps];  // all are under way before the first is waited for
+        strand.walk([&](int step, int, const u8* global, bool valid) { values[step] = valid ? load<u16>(global) : 0; });
+        strand.walk([&](int step, int offset, const u8*, bool) { store(shared + offset, values[step]); });
+      } else {
+        strand.walk([&](int, int offset, const u8* global, bool valid) {
+          copy_async<vector_bytes>(shared + offset, global, valid);
+        });
+      }
+    });
   }
 
   static CONVOLT_INLINE void to_global(const u8* shared, const TensorArguments& tensor, const Place& origin) {
@@ -67,8 +62,9 @@ class BoxCopy {
   };
 
   static CONVOLT_INLINE Place moved(const Place& origin, int image, int row, int column, int slot) {
-    return {origin.channel + box.channel_of(slot), origin.column + (column - box.lead) * box.column_step,
-            origin.row + row * box.row_step, origin.plane, origin.image + image};
+    return {origin.channel + box.channel_of(slot),
+            origin.column * box.pixel_columns + (column - box.lead) * box.column_step, origin.row + row * box.row_step,
+            origin.plane, origin.image + image};
   }
 
   template <int slots>
@@ -91,43 +87,6 @@ class BoxCopy {
         const int rows = valid && at.image + image < tensor.sizes.image ? tensor.sizes.row : 0;
         visit(Strand{box.offset(image, row, column, slot), row, at.row, rows, global,
                      tensor.strides.row * (row_lanes * box.row_step)});
-      }
-    }
-  }
-
-  static CONVOLT_INLINE void fold_in(u8* shared, const TensorArguments& tensor, const Place& origin) {
-    constexpr int batch = max(1, min(ceil_div(box.pixels(), threads), 44 / (box.folded_taps * box.segment_channels)));
-    constexpr int in_word = 4 / box.element();
-    const i64 tap_stride = tensor.strides.column * box.folded_dilation;
-    CONVOLT_NO_UNROLL
-    for (u32 first = thread_index(); first < box.pixels(); first += batch * threads) {
-      u32 values[batch][box.width()] = {};
-      CONVOLT_UNROLL
-      for (int turn = 0; turn < batch; ++turn) {
-        const u32 pixel = first + turn * threads;
-        const Place at =
-            moved(origin, pixel / (box.rows * box.columns), pixel / box.columns % box.rows, pixel % box.columns, 0);
-        const bool has_line = pixel < box.pixels() && inside(at.row, tensor.sizes.row) &&
-                              inside(at.plane, tensor.sizes.plane) && at.image < tensor.sizes.image;
-        const u8* global = tensor.data + offset_of(at, tensor.strides);
-        CONVOLT_UNROLL
-        for (int tap = 0; tap < box.folded_taps; ++tap, global += tap_stride) {
-          const bool valid = inside(at.column + tap * box.folded_dilation, has_line ? tensor.sizes.column : 0);
-          CONVOLT_UNROLL
-          for (int channel = 0; channel < box.segment_channels; ++channel) {
-            u32& value = values[turn][tap * box.segment_channels + channel];
-            if (valid) value = load<If<in_word == 2, u16, u32>>(global + channel * tensor.strides.channel);
-          }
-        }
-      }
-      CONVOLT_UNROLL
-      for (int turn = 0; turn < batch; ++turn) {
-        const u32 pixel = first + turn * threads;
-        if (pixel >= box.pixels()) break;
-        CONVOLT_UNROLL
-        for (int slot = 0; slot < box.width(); slot += box.pack()) {
-          store(shared + box.offset(0, 0, pixel, slot), packed<box.element()>(values[turn] + slot));
-        }
       }
     }
   }

@@ -9,7 +9,6 @@ namespace convolt::tile {
 enum class Transfer {
   tma,      // the copy engine
   vectors,  // along the axis that is contiguous in both; with vectors of one element, any strides at all
-  folded,   // gathered so that a pixel's channels are those of all the taps along the width
 };
 
 /// In shared memory a box is (image, row, column, channel), or if `planar` (image, row, channel, column).
@@ -28,8 +27,9 @@ struct BoxShape {
   int pitch;             // bytes from one contiguous run to the next
   int row_padding;       // bytes
   Transfer transfer;
-  int vector;  // elements in one global access
-  int folded_taps;
+  int vector;         // elements in one global access
+  int pixel_columns;  // where a tensor of few, packed channels is taken as one wide channel: how many there are
+  int folded_taps;    // if not 0, a pixel's slots are gathered from this many taps along the width of a planar box
   int folded_dilation;
 
   constexpr int element() const { return size_of(dtype); }
@@ -43,9 +43,7 @@ struct BoxShape {
   constexpr int row_bytes() const { return runs() * pitch + row_padding; }
   constexpr int bytes() const { return round_up(lines() * row_bytes(), 128); }
   /// Whether a load keeps its thread waiting.
-  constexpr bool blocks() const {
-    return transfer == Transfer::folded || (transfer == Transfer::vectors && vector * element() < 4);
-  }
+  constexpr bool blocks() const { return transfer == Transfer::vectors && vector * element() < 4; }
 
   /// `slot` is a channel's place in shared memory.
   constexpr int offset(int image, int row, int column, int slot) const {

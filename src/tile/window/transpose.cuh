@@ -11,7 +11,9 @@ template <BoxShape from, BoxShape to, int threads>
 class BoxTranspose {
  public:
   static CONVOLT_INLINE void run(const u8* source, u8* destination) {
-    if constexpr (from.element() == 2 && target.vendor == Vendor::nvidia) {
+    if constexpr (to.folded_taps > 0) {
+      fold(source, destination);
+    } else if constexpr (from.element() == 2 && target.vendor == Vendor::nvidia) {
       by_matrices(source, destination);
     } else {
       by_elements(source, destination);
@@ -74,6 +76,28 @@ class BoxTranspose {
       CONVOLT_UNROLL
       for (int line = 0; line < Lines::length; ++line) {
         if (wanted && Lines::has(part, line)) store(out + line * to.row_bytes(), words[line / 4][line % 4]);
+      }
+    }
+  }
+
+  /// A thread gathers all the taps and channels of a pixel.
+  static CONVOLT_INLINE void fold(const u8* source, u8* destination) {
+    constexpr bool packed_channels = from.pixel_columns > 1;
+    CONVOLT_NO_UNROLL
+    for (u32 pixel = thread_index(); pixel < to.pixels(); pixel += threads) {
+      const u8* in = source + from.offset(0, pixel / to.columns,
+                                          from.lead + pixel % to.columns * to.column_step * from.pixel_columns, 0);
+      u32 values[to.width()] = {};
+      CONVOLT_UNROLL
+      for (int slot = 0; slot < to.folded_taps * to.segment_channels; ++slot) {
+        const int column = slot / to.segment_channels * to.folded_dilation * from.pixel_columns;
+        const int channel = slot % to.segment_channels;
+        values[slot] = load<If<pack == 8, u16, u32>>(
+            in + (packed_channels ? from.offset(0, 0, column + channel, 0) : from.offset(0, 0, column, channel)));
+      }
+      CONVOLT_UNROLL
+      for (int slot = 0; slot < to.width(); slot += pack) {
+        store(destination + to.offset(0, 0, pixel, slot), packed<from.element()>(values + slot));
       }
     }
   }

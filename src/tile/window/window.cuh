@@ -82,18 +82,18 @@ class Window {
   }
 
   /// How much of the output box is inside the tensor. These may exceed the box.
-  CONVOLT_INLINE int images() const { return arguments_.output.sizes.image - tile_.output.image; }
+  CONVOLT_INLINE int images() const { return arguments_.output_sizes.image - tile_.output.image; }
   CONVOLT_INLINE int rows() const {
-    return ceil_div(arguments_.output.sizes.row - tile_.output.row, shape.output.row_step);
+    return ceil_div(arguments_.output_sizes.row - tile_.output.row, shape.output.row_step);
   }
   CONVOLT_INLINE int columns() const {
-    return ceil_div(arguments_.output.sizes.column - tile_.output.column, shape.output.column_step);
+    return ceil_div(arguments_.output_sizes.column - tile_.output.column, shape.output.column_step);
   }
 
   /// Finishes the sums of `count` elements that are neighbours in the output box, and leaves them there.
   template <int count>
   CONVOLT_INLINE void put(int image, int row, int column, int slot, Vector<float, count> sums) const {
-    const Place& sizes = arguments_.output.sizes;
+    const Place& sizes = arguments_.output_sizes;
     const Place& origin = tile_.output;
     CONVOLT_UNROLL
     for (int index = 0; index < count; ++index) {
@@ -154,11 +154,11 @@ class Window {
 
   /// This block's share of one of its part's partial sums, and the output channels that it has.
   CONVOLT_INLINE float* partial_sums(int index) const {
-    const i64 output = i64{part_ * shape.partial_sums + index} * arguments_.output.sizes.channel + output_channel_;
+    const i64 output = i64{part_ * shape.partial_sums + index} * arguments_.output_sizes.channel + output_channel_;
     return arguments_.partial_sums + output * (filter.taps() * filter.inputs);
   }
   CONVOLT_INLINE int output_channels() const {
-    return min(filter.outputs, arguments_.output.sizes.channel - output_channel_);
+    return min(filter.outputs, arguments_.output_sizes.channel - output_channel_);
   }
 
   /// Adds the lanes' sums in order, and stores them as this block's share of its part.
@@ -301,7 +301,7 @@ class Window {
     if constexpr (box.transfer != Transfer::tma) {
       BoxCopy<box, shape.threads>::to_shared(shared, tensor, at);
     } else if (thread_index() == 0) {
-      const int along = box.planar ? at.column - box.lead : at.channel;
+      const int along = box.planar ? at.column * box.pixel_columns - box.lead : at.channel;
       tma_load(shared, map, {along, box.planar ? at.channel : at.column, at.row, at.plane, at.image},
                barrier(loaded_planes_));
     }

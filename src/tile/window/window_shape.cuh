@@ -121,6 +121,7 @@ struct WindowArguments {
   TensorArguments output;
   TensorArguments filter;
   float* partial_sums;  // weight gradient: (part, K, taps, C of a group)
+  Place output_sizes;   // `output` may be flattened; these never are
   Place start;          // of the first tile's window in the input
   Divider channel_blocks;
   Divider depth_tiles;
