@@ -71,6 +71,14 @@ std::vector<ListedProblem> problems_of(const Line& line, const TextDefaults& def
   return listed;
 }
 
+/// Text that was copied from a web page has no-break spaces.
+std::string with_plain_spaces(std::string_view text) {
+  constexpr std::string_view no_break = "\xc2\xa0";
+  std::string plain(text);
+  for (auto at = plain.find(no_break); at != std::string::npos; at = plain.find(no_break, at)) plain.replace(at, 2, "  ");
+  return plain;
+}
+
 /// A line ends at LF, CR LF or CR.
 std::vector<Line> lines_of(std::string_view text) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
@@ -112,7 +120,7 @@ class Gatherer {
 }  // namespace
 
 std::vector<ListedProblem> parse_line(std::string_view line, const TextDefaults& defaults) {
-  return problems_of(classify(line), defaults);
+  return problems_of(classify(with_plain_spaces(line)), defaults);
 }
 
 Problem parse_problem(std::string_view line, const TextDefaults& defaults) {
@@ -125,7 +133,8 @@ ProblemList read_problems(std::string_view text, std::string_view source, const 
   if (text.substr(0, 8).find('\0') != std::string_view::npos) {
     refuse("{}:1: has NUL bytes, as UTF-16 and binary files do, but must be text in UTF-8", source);
   }
-  const std::vector<Line> lines = lines_of(text);
+  const std::string plain = with_plain_spaces(text);
+  const std::vector<Line> lines = lines_of(plain);
   const bool has_chatter =
       std::ranges::any_of(lines, [](const Line& line) { return line.kind >= Line::Kind::driver_command; });
   Gatherer gatherer;

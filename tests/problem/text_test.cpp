@@ -93,7 +93,7 @@ TEST(Text, BadInputNamesTheValueAndTheRule) {
 
 TEST(Text, AFileReadsTheSameHoweverItWasSaved) {
   for (const std::string end : {"\n", "\r\n", "\r"}) {
-    const std::string line = "conv\tn=1 c=1 k=1 input=4 filter=1 pass=fwd";
+    const std::string line = "conv\tn=1\u00a0c=1 k=1 input=4 filter=1 pass=fwd";
     const auto list = read_problems("\xef\xbb\xbf" + line + " # one" + end + end + "# two" + end + line, "file");
     ASSERT_EQ(list.problems.size(), 2);
     EXPECT_EQ(list.problems[1].line, 4);
