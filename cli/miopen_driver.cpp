@@ -38,9 +38,8 @@ Result measure(const Problem& problem, const Device& device, const miopen::Comma
   Result result{.plan = Plan(problem, device), .iterations = static_cast<int>(command.integer("iter"))};
   result.planning = milliseconds_since(start);
   const Subject subject = subject_of(result.plan);
-  const Expectation expectation(problem, {});
   Rig rig(device);
-  rig.load(expectation);
+  rig.load(problem);
   result.verdict = rig.check(subject);
   if (command.integer("time") == 0) return result;
 

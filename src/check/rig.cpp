@@ -22,9 +22,8 @@ Subject subject_of(const Plan& plan) {
           plan.workspace_size()};
 }
 
-void Rig::load(const Expectation& expectation) {
-  expectation_ = &expectation;
-  const std::vector<Operand>& operands = expectation.operands();
+void Rig::load(const Problem& problem, const std::function<Expectation()>& expect) {
+  const std::vector<Operand> operands = convolt::operands(problem);
   const auto misalignment = [](const Operand& operand) { return operand.view.alignment % 16; };  // the worst allowed
   const auto room = [&](const Operand& operand) {
     return (misalignment(operand) + bytes_of(operand) + 2 * fence_bytes - 1) / fence_bytes * fence_bytes;
@@ -46,8 +45,9 @@ void Rig::load(const Expectation& expectation) {
     starts_.push_back(next + misalignment(operand));
     if (fenced_) next += room(operand);
   }
+  expectation_ = expect();
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
-    if (operands[operand].access == Access::read && expectation.home(operand) == operand) fill(operand);
+    if (operands[operand].access == Access::read && expectation_->home(operand) == operand) fill(operand);
   }
 }
 
@@ -144,9 +144,8 @@ void Rig::make_copies() {
 }
 
 Verdict check(const Plan& plan, const CheckOptions& options) {
-  const Expectation expectation(plan.problem(), options);
   Rig rig(plan.device());
-  rig.load(expectation);
+  rig.load(plan.problem(), options);
   return rig.check(subject_of(plan));
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <optional>
 #include <vector>
 
 #include "check/expectation.hpp"
@@ -23,8 +23,12 @@ class Rig {
   explicit Rig(const Device& device)
       : device_(device), backend_(backend(device)), fenced_(device.kind != DeviceKind::sim) {}
 
-  /// Lays out and fills the operands. The expectation must last until the next is loaded.
-  void load(const Expectation& expectation);
+  /// Lays out and fills the operands. It asks for the expectation only once they are known to fit in memory, since one
+  /// for a problem far too large would take hours.
+  void load(const Problem& problem, const std::function<Expectation()>& expect);
+  void load(const Problem& problem, const CheckOptions& options = {}) {
+    load(problem, [&] { return Expectation(problem, options); });
+  }
 
   /// Poisons the outputs and the workspace, runs once, and looks at the outputs and at every fence.
   Verdict check(const Subject& subject);
@@ -45,7 +49,7 @@ class Rig {
   Device device_;
   Backend& backend_;
   bool fenced_;  // the simulator needs none: it checks each access, reads too, against allocations of the exact size
-  const Expectation* expectation_ = nullptr;
+  std::optional<Expectation> expectation_;
   Buffer arena_;
   Buffer workspace_;
   std::vector<Buffer> unfenced_;

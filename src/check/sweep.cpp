@@ -50,11 +50,11 @@ class Sweep {
   Sweep(const Device& device, const SweepOptions& options)
       : backend_(backend(device)), rig_(device), options_(options) {}
 
-  void begin(std::future<Expectation> expectation) {
+  void begin(const Problem& problem, std::future<Expectation> expectation) {
     best_ = INFINITY;
     setup_fault_.clear();
     try {
-      rig_.load(expectation_.emplace(expectation.get()));
+      rig_.load(problem, [&] { return expectation.get(); });
     } catch (const std::exception& error) {
       setup_fault_ = error.what();
     }
@@ -95,7 +95,6 @@ class Sweep {
   Backend& backend_;
   Rig rig_;
   SweepOptions options_;
-  std::optional<Expectation> expectation_;
   std::string setup_fault_;
   double best_ = INFINITY;
 };
@@ -104,16 +103,17 @@ class Sweep {
 
 void sweep(const Device& device, std::span<const Job> jobs, const SweepOptions& options, const OutcomeHandler& handle) {
   const std::jthread compiler = compile_ahead(backend(device), kernels_of(jobs));
-  // Work in the background would disturb the CPU's times.
-  const auto policy = device.kind == DeviceKind::cpu ? std::launch::deferred : std::launch::async;
   std::deque<std::future<Expectation>> ahead;
   Sweep sweep(device, options);
   for (std::size_t job = 0; job < jobs.size(); ++job) {
     while (ahead.size() < std::min(usable_cores(), jobs.size() - job)) {
       const Job& next = jobs[job + ahead.size()];
-      ahead.push_back(std::async(policy, [&next] { return Expectation(next.problem, next.check); }));
+      // Work in the background would disturb the CPU's times, and is wasted on a problem that may not fit.
+      const bool early = device.kind != DeviceKind::cpu && work(next.problem).bytes < 0x1p32;
+      ahead.push_back(std::async(early ? std::launch::async : std::launch::deferred,
+                                 [&next] { return Expectation(next.problem, next.check); }));
     }
-    sweep.begin(std::move(ahead.front()));
+    sweep.begin(jobs[job].problem, std::move(ahead.front()));
     ahead.pop_front();
     for (std::size_t choice = 0; choice < jobs[job].choices.size(); ++choice) {
       if (!handle(job, choice, sweep.measure(jobs[job].problem, jobs[job].choices[choice]))) return;

@@ -75,7 +75,8 @@ std::vector<ListedProblem> problems_of(const Line& line, const TextDefaults& def
 std::string with_plain_spaces(std::string_view text) {
   constexpr std::string_view no_break = "\xc2\xa0";
   std::string plain(text);
-  for (auto at = plain.find(no_break); at != std::string::npos; at = plain.find(no_break, at)) plain.replace(at, 2, "  ");
+  for (auto at = plain.find(no_break); at != std::string::npos; at = plain.find(no_break, at))
+    plain.replace(at, 2, "  ");
   return plain;
 }
 

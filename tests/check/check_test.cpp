@@ -58,9 +58,8 @@ void convolve(const ConvProblem& problem, const Bindings& bindings, DataType fac
 using Kernel = std::function<void(const ConvProblem&, const Bindings&)>;
 
 Verdict verdict_of(const Problem& problem, const Kernel& kernel, const CheckOptions& options = {}) {
-  const Expectation expectation(problem, options);
   Rig rig({});
-  rig.load(expectation);
+  rig.load(problem, options);
   return rig.check({[&](const Bindings& bindings, Stream) { kernel(std::get<ConvProblem>(problem), bindings); }, 64});
 }
 
