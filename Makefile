@@ -13,6 +13,7 @@ CMAKE_FLAGS ?=
 venv := $(CURDIR)/.venv
 configure := cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 compile := cmake --build build --parallel $(JOBS)
+amd_tools = $$(test -e $(venv)/rocm && echo CONVOLT_HIPRTC=$(venv)/rocm/lib/libhiprtc.so LLVM_OBJDUMP=$(venv)/rocm/bin/llvm-objdump)
 
 .PHONY: run test build python lint clean
 .NOTPARALLEL:
@@ -32,8 +33,9 @@ python:
 	echo $(CURDIR)/build/python > "$$($(venv)/bin/python -c 'import site; print(site.getsitepackages()[0])')/convolt.pth"
 
 test: python
+	@tools/setup.sh hiprtc
 	$(compile)
-	OMP_WAIT_POLICY=passive ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	env OMP_WAIT_POLICY=passive $(amd_tools) ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(venv)/bin/python -m pytest -q
 
 lint: python

@@ -6,6 +6,7 @@
 #   python   PyTorch and the test tools, into .venv
 #   lint     the linters, into .venv
 #   nvrtc    NVIDIA's run-time compiler, into .venv, if there is an NVIDIA GPU or a PyTorch but no CUDA toolkit
+#   hiprtc   AMD's run-time compiler and a disassembler, into .venv/rocm, if there is micromamba but no ROCm
 #   bundle   copies the less common libraries into deps/, for a machine with no network
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -57,6 +58,16 @@ step_nvrtc() {
   for library in "$PWD"/.venv/lib/python*/site-packages/nvidia/cu13/lib/libnvrtc.so.13; do
     if [[ -e $library ]]; then mkdir -p build/lib && ln -sf "$library" build/lib/; fi
   done
+}
+
+step_hiprtc() {
+  if [[ -e .venv/rocm/bin/llvm-objdump || -e ${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so ]]; then return; fi
+  if ! command -v micromamba > /dev/null; then
+    echo "setup: there is neither ROCm nor micromamba, so the tests that compile for AMD's GPUs will be skipped"
+    return
+  fi
+  echo "setup: installing into .venv/rocm, from conda-forge: hip-runtime-amd llvm-tools"
+  micromamba create --quiet --yes --prefix "$PWD/.venv/rocm" --channel conda-forge hip-runtime-amd=6.3.3 llvm-tools=19
 }
 
 step_bundle() {
