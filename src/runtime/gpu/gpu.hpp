@@ -13,6 +13,9 @@ std::unique_ptr<Backend> make_hip_backend(int index);
 int cuda_device_count();
 int hip_device_count();
 
+/// 12040 is 12.4; 0 if there is no driver.
+int cuda_driver_version();
+
 class Gpu : public Backend {
  public:
   const Chip& chip() const final { return chip_; }

@@ -8,7 +8,7 @@
 #include "convolt/device.hpp"
 #include "convolt/error.hpp"
 #include "runtime/compiler.hpp"
-#include "runtime/gpu/library.hpp"
+#include "runtime/gpu/gpu.hpp"
 #include "runtime/log.hpp"
 
 namespace convolt {
@@ -128,9 +128,12 @@ std::vector<Path> nvrtc_candidates() {
   for (const Path toolkit : {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string_view("/usr/local/cuda")}) {
     if (!toolkit.empty()) folders.push_back(toolkit / "lib64");
   }
+  // A driver cannot load what a later major version compiles.
+  const int driver = cuda_driver_version();
   std::vector<Path> candidates;
   for (const Path& folder : folders) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) candidates.push_back(folder / name);
+    if (driver == 0 || driver >= 13000) candidates.push_back(folder / "libnvrtc.so.13");
+    candidates.push_back(folder / "libnvrtc.so.12");
   }
   return candidates;
 }
@@ -148,11 +151,14 @@ const Rtc& nvrtc() {
 
 std::unique_ptr<Compiler> make_nvrtc(Target target) {
   const Rtc& rtc = nvrtc();
-  Dialect dialect{.options = {"-std=c++20", "-default-device", "--ptxas-options=-v",
+  if (rtc.version < std::pair(12, 4)) {
+    throw DeviceError(fmt::format("the NVRTC at {} is version {}.{}, but must be 12.4 or later; set CONVOLT_NVRTC to a newer one",
+                                  rtc.library.path().string(), rtc.version.first, rtc.version.second));
+  }
+  Dialect dialect{.options = {"-std=c++20", "-default-device", "-minimal", "--ptxas-options=-v",
                               "-arch=" + to_string(target) + (target.has_wgmma() ? "a" : "")},
                   .register_labels = {": Used"},
                   .scratch_label = "Function properties for {}\n"};
-  if (rtc.version >= std::pair(12, 4)) dialect.options.emplace_back("-minimal");
   if (rtc.version >= std::pair(12, 9)) dialect.options.emplace_back("-no-cache");  // its own cache keeps no log
   return std::make_unique<RtcCompiler>(rtc, target, std::move(dialect));
 }
