@@ -53,9 +53,12 @@ step_lint() { venv_install clang-format==23.1.8 clang-tidy==23.1.8 ruff==0.17.8 
 step_nvrtc() {
   if compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so.1[23]" > /dev/null; then return; fi
   if command -v nvidia-smi > /dev/null; then
-    venv_install 'nvidia-cuda-nvrtc==13.0.*'
+    case $(nvidia-smi || true) in
+      *'CUDA Version: 12'*) venv_install 'nvidia-cuda-nvrtc-cu12==12.9.*' ;;
+      *) venv_install 'nvidia-cuda-nvrtc==13.0.*' ;;
+    esac
   fi
-  for library in "$PWD"/.venv/lib/python*/site-packages/nvidia/cu13/lib/libnvrtc.so.13; do
+  for library in "$PWD"/.venv/lib/python*/site-packages/nvidia/*/lib/libnvrtc.so.1[23]; do
     if [[ -e $library ]]; then mkdir -p build/lib && ln -sf "$library" build/lib/; fi
   done
 }

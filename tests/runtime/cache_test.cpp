@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "small_kernel.hpp"
+#include "support/files.hpp"
 
 namespace convolt {
 namespace {
@@ -37,10 +38,6 @@ bool succeeded(pid_t child) {
 class Cache : public testing::Test {
  protected:
   void SetUp() override {
-    std::string pattern = testing::TempDir() + "cache-XXXXXX";
-    root = mkdtemp(pattern.data());
-    directory = root / "cache";
-    kernels = directory / "kernels";
     std::ofstream(root / "c++") << "#!/bin/sh\n[ $1 = -v ] && exec cat " << root / "version" << "\nprintf . >>"
                                 << root / "compiles" << "\nexec c++ \"$@\"\n";
     std::ofstream(root / "version") << "1";
@@ -53,7 +50,6 @@ class Cache : public testing::Test {
   void TearDown() override {
     std::error_code ignored;
     fs::permissions(kernels, fs::perms::owner_all, ignored);
-    fs::remove_all(root);
   }
 
   /// A new process scales 32 numbers on a device that no other test opens, and checks them.
@@ -79,9 +75,10 @@ class Cache : public testing::Test {
     return {fs::directory_iterator(kernels, ignored), {}};
   }
 
-  fs::path root;
-  fs::path directory;
-  fs::path kernels;
+  const test::ScratchCache scratch;
+  const fs::path root = scratch.path();
+  const fs::path directory = root / "cache";
+  const fs::path kernels = directory / "kernels";
 };
 
 TEST_F(Cache, ServesALaterProcessUntilTheSourceOrTheCompilerChanges) {

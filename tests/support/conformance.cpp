@@ -26,7 +26,7 @@ std::vector<std::string> test_devices() {
   for (const std::string_view name : split(chosen, ",")) names.emplace_back(name);
   if (!names.empty()) return names;
   for (const Device& device : devices()) names.push_back(to_string(device));
-  names.insert(names.end(), {"sim:sm_80", "sim:sm_90", "sim:gfx942", "sim:gfx1100"});
+  names.insert(names.end(), {"sim:sm_80", "sim:sm_90", "sim:gfx90a", "sim:gfx942", "sim:gfx1100", "sim:gfx1201"});
   return names;
 }
 

@@ -184,7 +184,9 @@ class CudaGpu final : public Gpu {
 
 std::unique_ptr<Backend> make_cuda_backend(int index) { return std::make_unique<CudaGpu>(index); }
 
-int cuda_driver_version() try { return cuda().version; } catch (const DeviceError&) { return 0; }
+int cuda_driver_version() try { return cuda().version; } catch (const DeviceError&) {
+  return 0;
+}
 
 int cuda_device_count() {
   int count = 0;

@@ -152,8 +152,9 @@ const Rtc& nvrtc() {
 std::unique_ptr<Compiler> make_nvrtc(Target target) {
   const Rtc& rtc = nvrtc();
   if (rtc.version < std::pair(12, 4)) {
-    throw DeviceError(fmt::format("the NVRTC at {} is version {}.{}, but must be 12.4 or later; set CONVOLT_NVRTC to a newer one",
-                                  rtc.library.path().string(), rtc.version.first, rtc.version.second));
+    throw DeviceError(
+        fmt::format("the NVRTC at {} is version {}.{}, but must be 12.4 or later; set CONVOLT_NVRTC to a newer one",
+                    rtc.library.path().string(), rtc.version.first, rtc.version.second));
   }
   Dialect dialect{.options = {"-std=c++20", "-default-device", "-minimal", "--ptxas-options=-v",
                               "-arch=" + to_string(target) + (target.has_wgmma() ? "a" : "")},

@@ -30,7 +30,8 @@ std::vector<Problem> workload_problems(std::size_t turn) {
     ++turn;
     const TextDefaults varied{types.at(turn % types.size()), turn % 4 == 0 ? Layout::nchw : Layout::nhwc};
     const auto listed =
-        read_problems(test::contents_of(file), file.string(), everything ? TextDefaults{DataType::bf16} : varied).problems;
+        read_problems(test::contents_of(file), file.string(), everything ? TextDefaults{DataType::bf16} : varied)
+            .problems;
     for (std::size_t index = 0; index < listed.size(); ++index) {
       if (everything || index == turn % listed.size()) problems.push_back(listed[index].problem);
     }
@@ -47,7 +48,8 @@ class AmdTargets : public Targets {};
 
 std::string name_of_target(const testing::TestParamInfo<Target>& test) { return to_string(test.param); }
 
-INSTANTIATE_TEST_SUITE_P(, Targets, testing::Values(sm_80, sm_90, sm_120, gfx90a, gfx942, gfx1100, gfx1201), name_of_target);
+INSTANTIATE_TEST_SUITE_P(, Targets, testing::Values(sm_80, sm_90, sm_120, gfx90a, gfx942, gfx1100, gfx1201),
+                         name_of_target);
 INSTANTIATE_TEST_SUITE_P(, AmdTargets, testing::Values(gfx90a, gfx942, gfx1100, gfx1201), name_of_target);
 
 TEST_P(Targets, DefaultKernelsUseNoScratchMemory) {
@@ -70,7 +72,7 @@ TEST_P(Targets, DefaultKernelsUseNoScratchMemory) {
 }
 
 std::string disassembly(const Binary& binary) {
-  const test::ScratchFolder folder;
+  const test::ScratchCache folder;
   std::ofstream(folder.path() / "code") << binary.code;
   const std::string command = "cd '" + folder.path().string() + R"(' && "$LLVM_OBJDUMP" -d code > text)";
   EXPECT_EQ(std::system(command.c_str()), 0) << command;
