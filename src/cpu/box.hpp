@@ -1,0 +1,48 @@
+// The one gather and scatter of the CPU device: a copy between two strided boxes, of any rank, layout and type.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/kernels.hpp"
+
+namespace convolt::cpu {
+
+class Box {
+ public:
+  /// Which end of the copy is the caller's tensor. That end is walked in order; the other is in the cache.
+  enum class Far { source, target };
+
+  struct Cycles {
+    double moving = 0;   // in the vector units
+    double waiting = 0;  // for memory
+  };
+
+  explicit Box(Far far) : far_(far) {}
+  Box(const Box& other) : far_(other.far_), rank_(other.rank_) { std::copy_n(other.axes_.begin(), rank_, axes_.begin()); }
+  Box& operator=(const Box&) = delete;
+
+  void add(const CopyAxis& axis) {
+    if (axis.size != 1) axes_[rank_++] = axis;
+  }
+
+  /// Makes every element come from the same one.
+  void forget_source() {
+    for (CopyAxis& axis : std::span(axes_.data(), rank_)) axis.from = 0;
+  }
+
+  /// Both use the box up.
+  void copy(const Kernels& kernels, Transfer transfer);
+  Cycles cycles(const Kernels& kernels, Format source, Format target);
+
+ private:
+  Index far_stride(const CopyAxis& axis) const { return far_ == Far::source ? axis.from : axis.to; }
+  void simplify(Transfer& transfer);
+  CopyPlane take_plane(int lanes, Format source, Format target);
+  CopyAxis take(int axis);
+
+  Far far_;
+  int rank_ = 0;
+  std::array<CopyAxis, 64> axes_;  // each has two elements or more, and their number fits 63 bits
+};
+
+}  // namespace convolt::cpu

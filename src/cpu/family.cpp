@@ -1,0 +1,100 @@
+// Offers the CPU's algorithms to the selector.
+#include "families/family.hpp"
+
+#include <algorithm>
+
+#include "cpu/schedule.hpp"
+
+namespace convolt {
+namespace cpu {
+namespace {
+
+/// The newest instructions, with blocks that leave some of the second-level cache for what streams through it.
+CpuAlgorithm usual_algorithm(const Chip& chip) {
+  return {.instructions = best_instruction_set(), .block_kib = std::clamp(chip.shared_per_multiprocessor / 1024 * 5 / 8, 128, 1024)};
+}
+
+class ProductFamily final : public Family<CpuAlgorithm> {
+ public:
+  ProductFamily(const Problem& problem, const Chip& chip) : chip_(chip), products_(products_of(problem)) {}
+
+  std::vector<CpuAlgorithm> proposals() const override {
+    std::vector<CpuAlgorithm> all;
+    CpuAlgorithm algorithm = usual_algorithm(chip_);
+    const Index lanes = kernels_for(algorithm.instructions).lanes;
+    const auto offer = [&](Lanes along, bool swapped) {
+      algorithm.lanes = along;
+      algorithm.swapped = swapped;
+      for (const int splits : split_counts()) {
+        algorithm.splits = splits;
+        all.push_back(algorithm);
+      }
+    };
+    offer(Lanes::columns, false);
+    if (can_swap()) offer(Lanes::columns, true);
+    if (largest(Role::group) > 1) offer(Lanes::groups, false);
+    if (largest(Role::row) > 1 && largest(Role::column) < 4 * lanes) offer(Lanes::rows, false);
+    return all;
+  }
+
+  Estimate estimate(const CpuAlgorithm& algorithm) const override {
+    if (algorithm.instructions > best_instruction_set()) return {.broken = "the processor must have the instructions"};
+    if (algorithm.swapped && !can_swap()) return {.broken = "a padded or overlapping input cannot be swapped"};
+    Estimate estimate;
+    for (const Schedule& part : schedules(algorithm)) {
+      estimate.microseconds += part.cycles / chip_.clocks_per_microsecond;
+      estimate.workspace = std::max(estimate.workspace, part.workspace());
+    }
+    return estimate;
+  }
+
+  Program build(const CpuAlgorithm& algorithm) const override {
+    Program program;
+    for (const Schedule& part : schedules(algorithm)) {
+      program.steps.emplace_back(HostCall([part](const Bindings& bindings) { run(part, bindings); }));
+    }
+    return program;
+  }
+
+ private:
+  bool can_swap() const {
+    return std::ranges::all_of(products_, [](const Product& product) { return product.windows.empty(); });
+  }
+
+  Index largest(Role role) const {
+    Index extent = 0;
+    for (const Product& product : products_) extent = std::max(extent, product.extent(role));
+    return extent;
+  }
+
+  /// Splitting pays when the reduction is long beside what the threads could otherwise share.
+  std::vector<int> split_counts() const {
+    std::vector<int> counts{1};
+    if (largest(Role::step) < 256 || largest(Role::step) < largest(Role::row)) return counts;
+    for (int splits = std::min(chip_.multiprocessors, 1024); splits > 1; splits /= 4) counts.push_back(splits);
+    return counts;
+  }
+
+  std::vector<Schedule> schedules(const CpuAlgorithm& algorithm) const {
+    std::vector<Schedule> parts;
+    for (const Product& product : products_) {
+      parts.push_back(schedule(algorithm.swapped ? swapped(product) : product, algorithm, chip_.multiprocessors));
+    }
+    return parts;
+  }
+
+  const Chip& chip_;
+  std::vector<Product> products_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+Opened<CpuAlgorithm> open_family<CpuAlgorithm>(const Problem& problem, const Signature& /*signature*/, const Chip& chip) {
+  if (chip.target.is_gpu()) return Rule("the device must be the CPU");
+  if (std::holds_alternative<NormProblem>(problem)) return Rule("the operation must not be a normalisation");
+  return std::make_unique<cpu::ProductFamily>(problem, chip);
+}
+
+}  // namespace convolt

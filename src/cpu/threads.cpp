@@ -1,0 +1,60 @@
+// Shares tasks out among OpenMP's threads, so that a program that uses OpenMP itself keeps one pool.
+#include "cpu/threads.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "convolt/error.hpp"
+
+namespace convolt::cpu {
+namespace {
+
+// A forked child inherits OpenMP's record of its threads but not the threads, and would wait for them for ever.
+bool forked = false;
+[[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+}  // namespace
+
+void share_out(Index count, const std::function<void(Index, Index)>& work) {
+  if (count == 0) return;
+  if (count == 1 || forked || omp_get_max_threads() == 1) return work(0, count);
+  std::exception_ptr failure;
+  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel default(none) shared(count, work, failure)
+  {
+    const Index threads = omp_get_num_threads();
+    const Index begin = count * omp_get_thread_num() / threads;
+    const Index end = count * (omp_get_thread_num() + 1) / threads;
+    try {
+      if (begin < end) work(begin, end);
+    } catch (...) {
+#pragma omp critical(convolt_failure)
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::byte* scratch(std::size_t bytes) {
+  thread_local std::unique_ptr<void, decltype(&std::free)> memory(nullptr, std::free);
+  thread_local std::size_t capacity = 0;
+  if (bytes > capacity) {
+    // In one huge page, a block spreads evenly over the sets of a physically indexed cache.
+    constexpr Index huge_page = 2 << 20;
+    const auto size = static_cast<std::size_t>(round_up(static_cast<Index>(bytes), huge_page));
+    void* larger = std::aligned_alloc(huge_page, size);
+    if (larger == nullptr) throw OutOfMemory("cpu: cannot allocate " + std::to_string(size) + " bytes for a thread");
+    madvise(larger, size, MADV_HUGEPAGE);
+    memory.reset(larger);
+    capacity = size;
+  }
+  return static_cast<std::byte*>(memory.get());
+}
+
+}  // namespace convolt::cpu

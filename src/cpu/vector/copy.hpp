@@ -1,0 +1,180 @@
+// Strided copies that convert, pair up and transpose on the way.
+#pragma once
+
+#include <bit>
+
+#include "cpu/vector/lanes.hpp"
+
+namespace convolt::cpu::CONVOLT_INSTRUCTIONS {
+
+/// Each round moves the even elements of the whole array before the odd ones: it rotates the bits of their indices.
+template <int count, int rounds>
+HWY_INLINE void unzip(Floats (&values)[count]) {
+  if constexpr (rounds > 0) {
+    Floats next[count];
+#pragma GCC unroll 16
+    for (int pair = 0; pair < count / 2; ++pair) {
+      next[pair] = hn::ConcatEven(floats, values[2 * pair + 1], values[2 * pair]);
+      next[count / 2 + pair] = hn::ConcatOdd(floats, values[2 * pair + 1], values[2 * pair]);
+    }
+#pragma GCC unroll 16
+    for (int index = 0; index < count; ++index) values[index] = next[index];
+    unzip<count, rounds - 1>(values);
+  }
+}
+
+constexpr int log2_of(int value) { return std::countr_zero(static_cast<unsigned>(value)); }
+
+template <Format source, Format target>
+class Copier {
+ public:
+  explicit Copier(const Transfer& transfer) : transfer_(transfer) {}
+
+  void run(const CopyPlane& plane) const {
+    switch (plane.route) {
+      case CopyPlane::Route::straight: return straight(plane);
+      case CopyPlane::Route::transposed: return transposed(plane);
+      default: return narrow<2>(plane);
+    }
+  }
+
+ private:
+  static constexpr Index source_bytes = bytes_of(source);
+  static constexpr Index target_bytes = bytes_of(target);
+
+  static HWY_INLINE Floats zip(Floats low, Floats high, std::uint32_t keep) {
+    return as_floats((hn::ShiftRight<16>(as_words(low)) | as_words(high)) & bits(keep));
+  }
+
+  static HWY_INLINE Floats read(const Transfer& transfer, const std::byte* from, int count = lanes) {
+    const Floats first = load<source>(from, count);
+    if constexpr (source == Format::zipped) return zip(first, load<source>(from + transfer.partner, count), transfer.keep);
+    return first;
+  }
+
+  static HWY_INLINE Floats gather(const std::byte* from, Index stride, int count) {
+    if (stride == source_bytes) return load<source>(from, count);
+    if (stride == 0) return hn::Set(floats, hn::GetLane(load<source>(from, 1)));
+    if (stride == 2 * source_bytes) {
+      const Floats high = load<source>(from + lanes * source_bytes, lanes_for(2 * count - 1 - lanes));
+      return hn::ConcatEven(floats, high, load<source>(from, lanes_for(2 * count - 1)));
+    }
+    std::byte elements[vector_bytes] = {};
+    for (int lane = 0; lane < count; ++lane) std::memcpy(elements + lane * source_bytes, from + lane * stride, source_bytes);
+    return load<source>(elements);
+  }
+
+  static HWY_INLINE void scatter(Floats value, std::byte* to, Index stride, int count) {
+    if (stride == target_bytes) return store<target>(value, to, count);
+    std::byte elements[vector_bytes];
+    store<target>(value, elements);
+    for (int lane = 0; lane < count; ++lane) std::memcpy(to + lane * stride, elements + lane * target_bytes, target_bytes);
+  }
+
+  void straight(const CopyPlane& plane) const {
+    const Transfer transfer = transfer_;
+    const auto [inner, middle, outer] = plane.axes;
+    const bool contiguous = inner.from == source_bytes && inner.to == target_bytes;
+    for (Index sheet = 0; sheet < outer.size; ++sheet) {
+      for (Index row = 0; row < middle.size; ++row) {
+        const std::byte* from = transfer.from + sheet * outer.from + row * middle.from;
+        std::byte* to = transfer.to + sheet * outer.to + row * middle.to;
+        Index done = 0;
+        for (; contiguous && done + lanes <= inner.size; done += lanes) {
+          store<target>(read(transfer, from + done * source_bytes), to + done * target_bytes);
+        }
+        for (; done < inner.size; done += lanes) {
+          const int count = lanes_for(inner.size - done);
+          Floats value = gather(from + done * inner.from, inner.from, count);
+          if constexpr (source == Format::zipped) {
+            value = zip(value, gather(from + done * inner.from + transfer.partner, inner.from, count), transfer.keep);
+          }
+          scatter(value, to + done * inner.to, inner.to, count);
+        }
+      }
+    }
+  }
+
+  void transposed(const CopyPlane& plane) const {
+    const Transfer transfer = transfer_;
+    const std::array axes = plane.axes;
+    const CopyAxis read_axis = axes[plane.source_axis];
+    const CopyAxis write_axis = axes[plane.target_axis];
+    std::array<Index, 3> step{1, 1, 1};
+    step[plane.source_axis] = step[plane.target_axis] = lanes;
+    std::array<Index, 3> at{};
+    for (at[2] = 0; at[2] < axes[2].size; at[2] += step[2]) {
+      for (at[1] = 0; at[1] < axes[1].size; at[1] += step[1]) {
+        for (at[0] = 0; at[0] < axes[0].size; at[0] += step[0]) {
+          const std::byte* from = transfer.from + at[0] * axes[0].from + at[1] * axes[1].from + at[2] * axes[2].from;
+          std::byte* to = transfer.to + at[0] * axes[0].to + at[1] * axes[1].to + at[2] * axes[2].to;
+          const int width = lanes_for(read_axis.size - at[plane.source_axis]);
+          const int height = lanes_for(write_axis.size - at[plane.target_axis]);
+          Floats values[lanes];
+#pragma GCC unroll 16
+          for (int row = 0; row < lanes; ++row) {  // rows past the end repeat the last
+            values[row] = read(transfer, from, width);
+            from += row + 1 < height ? write_axis.from : 0;
+          }
+          unzip<lanes, log2_of(lanes)>(values);
+#pragma GCC unroll 16
+          for (int row = 0; row < lanes; ++row) {
+            if (row < width) store<target>(values[row], to + row * read_axis.to, height);
+          }
+        }
+      }
+    }
+  }
+
+  /// Axis 0 has `count` elements, which are interleaved on one side and lie in rows of their own on the other.
+  template <int count>
+  void narrow(const CopyPlane& plane) const {
+    if constexpr (count < lanes) {
+      const Transfer transfer = transfer_;
+      const auto [few, many, outer] = plane.axes;
+      if (few.size != count) return narrow<2 * count>(plane);
+      const bool unzips = plane.route == CopyPlane::Route::unzipped;
+      for (Index sheet = 0; sheet < outer.size; ++sheet) {
+        for (Index done = 0; done < many.size; done += lanes) {
+          const std::byte* from = transfer.from + sheet * outer.from + done * many.from;
+          std::byte* to = transfer.to + sheet * outer.to + done * many.to;
+          const int width = lanes_for(many.size - done);
+          Floats values[count];
+          if (target == Format::word && unzips) {
+#pragma GCC unroll 8
+            for (int row = 0; row < count; ++row) {
+              values[row] = read(transfer, from + row * lanes * source_bytes, lanes_for((width * count) - row * lanes));
+            }
+            unzip<count, log2_of(count)>(values);
+#pragma GCC unroll 8
+            for (int row = 0; row < count; ++row) store<target>(values[row], to + row * few.to, width);
+          } else if constexpr (source == Format::word) {
+#pragma GCC unroll 8
+            for (int row = 0; row < count; ++row) values[row] = read(transfer, from + row * few.from, width);
+            unzip<count, log2_of(lanes)>(values);
+#pragma GCC unroll 8
+            for (int row = 0; row < count; ++row) {
+              store<target>(values[row], to + row * lanes * target_bytes, lanes_for((width * count) - row * lanes));
+            }
+          }
+        }
+      }
+    }
+  }
+
+  Transfer transfer_;
+};
+
+inline void copy(const Transfer& transfer, const CopyPlane& plane) {
+  if (transfer.source == Format::word) {
+    with_format(transfer.target, [&]<Format target> { Copier<Format::word, target>(transfer).run(plane); });
+  } else if (transfer.source == Format::bf16) {
+    Copier<Format::bf16, Format::word>(transfer).run(plane);
+  } else if (transfer.source == Format::f16) {
+    Copier<Format::f16, Format::word>(transfer).run(plane);
+  } else if constexpr (multiplies_pairs) {
+    Copier<Format::zipped, Format::word>(transfer).run(plane);
+  }
+}
+
+}  // namespace convolt::cpu::CONVOLT_INSTRUCTIONS

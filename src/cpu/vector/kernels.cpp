@@ -1,0 +1,22 @@
+// The table of vector kernels. The build compiles this file once for each instruction set.
+#include "cpu/vector/copy.hpp"
+#include "cpu/vector/multiply.hpp"
+#include "cpu/vector/pointwise.hpp"
+
+namespace convolt::cpu {
+
+template <>
+const Kernels& kernels_built_for<InstructionSet::CONVOLT_INSTRUCTIONS>() {
+  namespace built = CONVOLT_INSTRUCTIONS;
+  static constexpr auto tiles = built::tiles_for<built::vector_registers>();
+  static constexpr Kernels kernels{.lanes = built::lanes,
+                                   .multiplies_pairs = built::multiplies_pairs,
+                                   .tiles = tiles,
+                                   .copy = built::copy,
+                                   .scale = built::scale,
+                                   .combine = built::combine,
+                                   .activate = built::activate};
+  return kernels;
+}
+
+}  // namespace convolt::cpu

@@ -1,0 +1,157 @@
+// Vectors of 32-bit lanes, and how they are loaded and stored in each format. All intrinsics are here.
+#pragma once
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/kernels.hpp"
+
+#ifndef CONVOLT_INSTRUCTIONS
+#define CONVOLT_INSTRUCTIONS baseline
+#endif
+
+namespace convolt::cpu::CONVOLT_INSTRUCTIONS {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> floats;
+constexpr hn::Rebind<std::uint32_t, decltype(floats)> words;
+constexpr hn::Rebind<std::int32_t, decltype(floats)> integers;
+constexpr hn::Rebind<std::uint16_t, decltype(floats)> halves;
+using Floats = decltype(hn::Zero(floats));
+using Words = decltype(hn::Zero(words));
+using Halves = decltype(hn::Zero(halves));
+
+constexpr int lanes = static_cast<int>(hn::MaxLanes(floats));
+constexpr Index vector_bytes = lanes * word_bytes;
+constexpr bool has_masks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+constexpr int vector_registers = has_masks || HWY_ARCH_ARM_A64 ? 32 : 16;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(floats, value); }
+HWY_INLINE Words bits(std::uint32_t value) { return hn::Set(words, value); }
+HWY_INLINE Words as_words(Floats value) { return hn::BitCast(words, value); }
+HWY_INLINE Floats as_floats(Words value) { return hn::BitCast(floats, value); }
+HWY_INLINE Halves low_halves(Words value) { return hn::DemoteTo(halves, hn::BitCast(integers, value)); }
+
+/// How many lanes of a vector are in use when `left` elements remain.
+HWY_INLINE int lanes_for(Index left) { return static_cast<int>(std::clamp<Index>(left, 0, lanes)); }
+
+#ifdef __AVX512BF16__
+constexpr bool multiplies_pairs = true;
+
+HWY_INLINE Floats add_pair_products(Floats a, Floats b, Floats sum) {
+  return {_mm512_dpbf16_ps(sum.raw, reinterpret_cast<__m512bh>(a.raw), reinterpret_cast<__m512bh>(b.raw))};
+}
+HWY_INLINE Halves narrow_bf16(Floats value) { return {reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(value.raw))}; }
+#else
+constexpr bool multiplies_pairs = false;
+
+Floats add_pair_products(Floats a, Floats b, Floats sum);
+
+/// To nearest even; Highway's own conversion truncates.
+HWY_INLINE Halves narrow_bf16(Floats value) {
+  const Words whole = as_words(value);
+  const Words rounded = whole + bits(0x7fff) + (hn::ShiftRight<16>(whole) & bits(1));
+  const auto is_nan = hn::RebindMask(words, hn::IsNaN(value));
+  return low_halves(hn::ShiftRight<16>(hn::IfThenElse(is_nan, bits(0x7fc00000), rounded)));
+}
+#endif
+
+#if defined(__F16C__) || HWY_ARCH_ARM_A64
+constexpr hn::Rebind<hwy::float16_t, decltype(floats)> f16s;
+
+HWY_INLINE Floats widen_f16(Halves value) { return hn::PromoteTo(floats, hn::BitCast(f16s, value)); }
+HWY_INLINE Halves narrow_f16(Floats value) { return hn::BitCast(halves, hn::DemoteTo(f16s, value)); }
+#else
+// Highway's emulation truncates, and loses infinities and NaNs.
+inline Floats widen_f16(Halves value) {
+  const Words half = hn::PromoteTo(words, value);
+  const Floats size = as_floats(hn::ShiftLeft<13>(half & bits(0x7fff))) * splat(0x1p112F);
+  const Floats special = hn::IfThenElseZero(size >= splat(65536), hn::Inf(floats));
+  return hn::CopySignToAbs(size | special, as_floats(hn::ShiftLeft<16>(half)));
+}
+
+/// Adding a power of two whose last place is f16's lets the adder do the rounding.
+inline Halves narrow_f16(Floats value) {
+  const Floats size = hn::Min(hn::Abs(value), splat(65536));
+  const Floats binade = hn::Max(size & hn::Inf(floats), splat(0x1p-14F));
+  const Floats shifter = binade * splat(0x1p13F);
+  const Words rounded = hn::ShiftRight<13>(as_words(((size + shifter) - shifter) * splat(0x1p-112F)));
+  const Words sign = hn::ShiftRight<16>(as_words(value)) & bits(0x8000);
+  return low_halves(hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(value)), bits(0x7e00), rounded | sign));
+}
+#endif
+
+[[gnu::noinline]] inline void copy_bytes(void* to, const void* from, std::size_t count) {
+  std::memcpy(to, from, count);
+}
+
+/// Touches the first `count` elements only; the other lanes are zero.
+template <class Tag>
+HWY_INLINE auto load_first(Tag tag, const std::byte* from, int count) {
+  using Lane = hn::TFromD<Tag>;
+  const auto* elements = reinterpret_cast<const Lane*>(from);
+  if (__builtin_constant_p(count) && count == lanes) return hn::LoadU(tag, elements);
+  if constexpr (has_masks) {
+    return hn::MaskedLoad(hn::FirstN(tag, count), tag, elements);
+  } else {
+    if (count == lanes) return hn::LoadU(tag, elements);
+    Lane part[lanes] = {};
+    copy_bytes(part, from, count * sizeof(Lane));
+    return hn::LoadU(tag, part);
+  }
+}
+
+template <class Tag>
+HWY_INLINE void store_first(hn::Vec<Tag> value, Tag tag, std::byte* to, int count) {
+  using Lane = hn::TFromD<Tag>;
+  auto* elements = reinterpret_cast<Lane*>(to);
+  if ((!has_masks || __builtin_constant_p(count)) && count == lanes) {
+    hn::StoreU(value, tag, elements);
+  } else if constexpr (has_masks) {
+    hn::BlendedStore(value, hn::FirstN(tag, count), tag, elements);
+  } else {
+    Lane part[lanes];
+    hn::StoreU(value, tag, part);
+    copy_bytes(to, part, count * sizeof(Lane));
+  }
+}
+
+template <Format format>
+HWY_INLINE Floats load(const std::byte* from, int count = lanes) {
+  if constexpr (format == Format::word) {
+    return load_first(floats, from, count);
+  } else if constexpr (format == Format::f16) {
+    return widen_f16(load_first(halves, from, count));
+  } else {
+    return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(words, load_first(halves, from, count))));
+  }
+}
+
+template <Format format>
+HWY_INLINE void store(Floats value, std::byte* to, int count = lanes) {
+  if constexpr (format == Format::word) {
+    store_first(value, floats, to, count);
+  } else {
+    store_first(format == Format::f16 ? narrow_f16(value) : narrow_bf16(value), halves, to, count);
+  }
+}
+
+HWY_INLINE Floats broadcast_word(const std::byte* from) {
+  float value = 0;
+  std::memcpy(&value, from, sizeof(value));
+  return splat(value);
+}
+
+/// Calls `act.template operator()<format>()` for a format that tensors have.
+HWY_INLINE void with_format(Format format, auto&& act) {
+  switch (format) {
+    case Format::bf16: return act.template operator()<Format::bf16>();
+    case Format::f16: return act.template operator()<Format::f16>();
+    default: return act.template operator()<Format::word>();
+  }
+}
+
+}  // namespace convolt::cpu::CONVOLT_INSTRUCTIONS
