@@ -55,7 +55,6 @@ Descriptor Descriptor::then(Transform transform, Dims lengths) const {
 Descriptor Descriptor::pad(int axis, std::int64_t before, std::int64_t after) const {
   const std::int64_t length = length_of(axis, "pad");
   require_lengths({before, after}, "pad");
-  if (before == 0 && after == 0) return *this;
   Dims lengths = lengths_;
   lengths[axis] = checked(checked(length, before, 1), after, 1);
   return then(Pad{axis, before, length, after}, std::move(lengths));

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
+#include <utility>
 
 namespace convolt {
 namespace {
@@ -49,10 +51,11 @@ std::optional<Digits> take(Digits& digits, std::int64_t length) {
 bool apply(Reduced& reduced, const Descriptor::Pad& pad) {
   Digits& digits = reduced.axes[pad.axis];
   auto& limits = reduced.operand.limits;
-  if (digits.size() > 1 || limits.size() == max_bounds) return false;
+  if (digits.size() > 1 || limits.size() == max_pads) return false;
   Step step = digits.empty() ? Step{} : digits[0].step;
   step.bounds[limits.size()] = 1;
   limits.push_back(pad.length);
+  reduced.operand.bound_strides.push_back(step.offset);
   reduced.operand.origin = reduced.operand.origin + step * -pad.before;
   digits.clear();
   append(digits, {pad.before + pad.length + pad.after, step});
@@ -91,25 +94,23 @@ void apply(Reduced& reduced, const Descriptor::Merge& merge) {
   reduced.axes = std::move(axes);
 }
 
-Reduced as_general(const Descriptor& descriptor) {
-  Reduced reduced{{.limits = descriptor.lengths(), .alignment = descriptor.alignment(), .general = descriptor}};
-  for (int axis = 0; axis < 3; ++axis) {
-    Step step;
-    step.bounds[axis] = 1;
-    append(reduced.axes.emplace_back(), {descriptor.lengths()[axis], step});
+/// A packed operand with a descriptor's lengths, whose elements are `stride` apart.
+Reduced as_packed(const Descriptor& descriptor, std::int64_t stride) {
+  Reduced reduced{{.alignment = descriptor.alignment()}, std::vector<Digits>(3)};
+  for (int axis = 2; axis >= 0; stride *= descriptor.lengths()[axis--]) {
+    append(reduced.axes[axis], {descriptor.lengths()[axis], {.offset = stride}});
   }
   return reduced;
 }
 
-/// For an operand that is never read.
-Reduced as_unused(const Descriptor& descriptor) {
-  Reduced reduced{{.alignment = descriptor.alignment()}};
-  for (const std::int64_t length : descriptor.lengths()) append(reduced.axes.emplace_back(), {length, {}});
+Reduced as_general(const Descriptor& descriptor) {
+  Reduced reduced = as_packed(descriptor, 1);
+  reduced.operand.general = descriptor;
   return reduced;
 }
 
 Reduced reduce(const Descriptor& descriptor) {
-  if (descriptor.lengths()[2] == 0) return as_unused(descriptor);
+  if (descriptor.lengths()[2] == 0) return as_packed(descriptor, 0);  // never read
   const View& view = descriptor.view();
   Reduced reduced{{.alignment = view.alignment}};
   for (std::size_t axis = 0; axis < view.sizes.size(); ++axis) {
@@ -148,14 +149,29 @@ bool refine(std::vector<FormAxis>& axes, Digits digits, int operand) {
   return true;
 }
 
+/// Drops a D operand's bounds if they are the output's, which keep it from being read.
+bool drop_bounds(const FormOperand& e, FormOperand& d, std::array<std::vector<FormAxis>, 3>& lists, int operand) {
+  if (d.limits != e.limits || d.origin.bounds != e.origin.bounds) return false;
+  d = {.origin = {.offset = d.origin.offset}, .alignment = d.alignment};
+  for (auto& axes : lists) {
+    for (FormAxis& axis : axes) {
+      if (std::exchange(axis.steps[operand].bounds, {}) != axis.steps[GemmForm::e].bounds) return false;
+    }
+  }
+  return true;
+}
+
 bool join(GemmForm& form, Reduced reduced) {
   const int operand = static_cast<int>(form.operands.size());
-  if (operand >= GemmForm::first_d && !reduced.operand.limits.empty() && !reduced.operand.general) return false;
   const std::array lists{&form.batch, operand == GemmForm::b ? &form.n : &form.m,
                          operand < GemmForm::e ? &form.k : &form.n};
   std::array refined{*lists[0], *lists[1], *lists[2]};
   for (int axis = 0; axis < 3; ++axis) {
     if (extent(refined[axis]) > 0 && !refine(refined[axis], reduced.axes[axis], operand)) return false;
+  }
+  if (operand >= GemmForm::first_d && !reduced.operand.limits.empty() &&
+      !drop_bounds(form.operands[GemmForm::e], reduced.operand, refined, operand)) {
+    return false;
   }
   for (int axis = 0; axis < 3; ++axis) *lists[axis] = std::move(refined[axis]);
   form.operands.push_back(std::move(reduced.operand));
@@ -182,16 +198,23 @@ GemmForm combine(const GemmProblem& problem, bool general) {
 }  // namespace
 
 Step Step::operator*(std::int64_t count) const {
-  return {offset * count, {bounds[0] * count, bounds[1] * count, bounds[2] * count}};
+  Step product{offset * count, bounds};
+  for (std::int64_t& bound : product.bounds) bound *= count;
+  return product;
 }
 
 Step Step::operator+(const Step& other) const {
-  return {offset + other.offset,
-          {bounds[0] + other.bounds[0], bounds[1] + other.bounds[1], bounds[2] + other.bounds[2]}};
+  Step sum{offset + other.offset};
+  std::ranges::transform(bounds, other.bounds, sum.bounds.begin(), std::plus{});
+  return sum;
 }
 
 std::optional<std::int64_t> FormOperand::locate(const Step& place) const {
-  if (general) return general->offset({place.bounds.begin(), place.bounds.end()});
+  if (general) {
+    const Dims& lengths = general->lengths();
+    const std::int64_t row = place.offset / lengths[2];
+    return general->offset({row / lengths[1], row % lengths[1], place.offset % lengths[2]});
+  }
   for (std::size_t bound = 0; bound < limits.size(); ++bound) {
     if (place.bounds[bound] < 0 || place.bounds[bound] >= limits[bound]) return std::nullopt;
   }
@@ -218,10 +241,7 @@ void order_by(std::vector<FormAxis>& axes, int operand) {
   }
 }
 
-GemmForm reduce(const GemmProblem& problem, std::size_t axis_limit) {
-  GemmForm form = combine(problem, false);
-  const std::size_t axes = form.batch.size() + form.m.size() + form.n.size() + form.k.size();
-  return axes <= axis_limit ? form : combine(problem, true);
-}
+GemmForm reduce(const GemmProblem& problem) { return combine(problem, false); }
+GemmForm general_form(const GemmProblem& problem) { return combine(problem, true); }
 
 }  // namespace convolt

@@ -7,7 +7,8 @@
 
 namespace convolt {
 
-constexpr int max_bounds = 3;
+constexpr int max_bounds = 5;
+constexpr int max_pads = 3;  // the bounds that `reduce` may use
 
 /// A place in an operand, or a move between two places.
 struct Step {
@@ -25,11 +26,12 @@ struct FormAxis {
 };
 
 /// An element lies at `origin + sum(index * step)`, and is padding unless `0 <= bounds[i] < limits[i]` for each limit.
-/// With no limits the operand is *affine*, else *windowed*. If it is *general*, the three bounds are its descriptor's
-/// coordinate and the offset means nothing.
+/// With no limits the operand is *affine*, else *windowed*. If it is *general*, the offset counts its descriptor's
+/// coordinates in row-major order, and the chain must be followed from there.
 struct FormOperand {
   Step origin;
   std::vector<std::int64_t> limits;
+  std::vector<std::int64_t> bound_strides;  // of the axis that each bound was put on
   int alignment = 16;
   std::optional<Descriptor> general;
 
@@ -37,7 +39,8 @@ struct FormOperand {
   std::optional<std::int64_t> locate(const Step& place) const;
 };
 
-/// Each list of axes is fastest first, and has none of length 1. A D operand is never windowed.
+/// Each list of axes is fastest first, and has none of length 1. A D operand is never windowed, but has a
+/// meaning only where E is not padding.
 struct GemmForm {
   enum Role { a, b, e, first_d };
 
@@ -50,8 +53,10 @@ struct GemmForm {
 };
 
 /// For a valid problem with a non-empty output. Axes are ordered by stride (the output's, but A's for k) and joined
-/// where every operand allows. If more than `axis_limit` would remain, every operand is general.
-GemmForm reduce(const GemmProblem& problem, std::size_t axis_limit = SIZE_MAX);
+/// where every operand allows.
+GemmForm reduce(const GemmProblem& problem);
+/// The form with one axis in each list, and every operand general.
+GemmForm general_form(const GemmProblem& problem);
 
 /// The product of the lengths.
 std::int64_t extent(const std::vector<FormAxis>& axes);

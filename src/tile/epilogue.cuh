@@ -28,20 +28,31 @@ CONVOLT_INLINE float activate(float value, float low, float high) {
   return value;
 }
 
-/// Turns a complete sum into the value to store. `offset(term)` is this element's place in a D operand; `term` is a
-/// Constant.
+/// Element `offset` of a D operand.
+template <EpilogueShape shape, int term>
+CONVOLT_INLINE float load_term(const EpilogueArguments& epilogue, auto offset) {
+  constexpr DataType dtype = shape.terms[term].dtype;
+  return load_widened<dtype, 1>(static_cast<const Element<dtype>*>(epilogue.d[term]) + offset)[0];
+}
+
+/// Turns a complete sum into the value to store. `d(term)` is this element of a D operand; `term` is a Constant.
 template <EpilogueShape shape>
-CONVOLT_INLINE float finish(float sum, const EpilogueArguments& epilogue, auto&& offset) {
+CONVOLT_INLINE float finish_with(float sum, const EpilogueArguments& epilogue, auto&& d) {
   float value = shape.scaled ? sum * epilogue.alpha : sum;
   static_for<shape.term_count>([&](auto term) {
     constexpr int index = decltype(term)::value;
-    constexpr TermShape kind = shape.terms[index];
-    const auto* address = static_cast<const Element<kind.dtype>*>(epilogue.d[index]) + offset(term);
-    const float d = load_widened<kind.dtype, 1>(address)[0];
+    constexpr Combine combine = shape.terms[index].combine;
     const float coefficient = epilogue.coefficients[index];
-    value = kind.combine == Combine::add ? fma(coefficient, d, value) : value * (coefficient * d);
+    value = combine == Combine::add ? fma(coefficient, d(term), value) : value * (coefficient * d(term));
   });
   return activate<shape.activation>(value, epilogue.low, epilogue.high);
+}
+
+/// The same, given this element's place in each D operand.
+template <EpilogueShape shape>
+CONVOLT_INLINE float finish(float sum, const EpilogueArguments& epilogue, auto&& offset) {
+  return finish_with<shape>(sum, epilogue,
+                            [&](auto term) { return load_term<shape, decltype(term)::value>(epilogue, offset(term)); });
 }
 
 }  // namespace convolt::tile

@@ -1,0 +1,201 @@
+// The `gemm` family: turns any convolution, GEMM or contraction into one task, and offers each pipeline's ways to it.
+#include <map>
+
+#include "families/gemm/convolution.hpp"
+#include "families/gemm/dimensions.hpp"
+#include "families/gemm/pipeline.hpp"
+#include "families/gemm/repack.hpp"
+
+namespace convolt {
+namespace gemm {
+namespace {
+
+/// More workspace than this is taken only when a caller forces it.
+constexpr std::size_t most_proposed_workspace = std::size_t{1} << 30;
+
+class GemmFamily : public Family<GemmAlgorithm> {
+ public:
+  GemmFamily(const GemmProblem& problem, const std::array<int, 3>& operands, bool covers_output,
+             const Signature& signature, const Chip& chip)
+      : epilogue_(problem.epilogue),
+        task_(make_task(problem, operands)),
+        covers_output_(covers_output),
+        signature_(signature),
+        chip_(chip) {
+    task_.epilogue = &epilogue_;
+  }
+
+  std::vector<GemmAlgorithm> proposals() const override {
+    std::vector<Priced> priced;
+    const auto consider = [&](const GemmAlgorithm& base) {
+      for (const GemmAlgorithm& algorithm : planner(base)->variations(base)) {
+        const Estimate cost = broken_rule(signature_, algorithm) ? Estimate{.broken = "refused"} : estimate(algorithm);
+        if (!cost.broken && cost.workspace <= most_proposed_workspace) priced.push_back({algorithm, cost});
+      }
+    };
+    const bool has_hopper = chip_.target.has_wgmma() && task_.form.dtype != DataType::f32;
+    for (GemmAlgorithm base : repackings()) {
+      const Repacked& moved = repacked(base);
+      if (moved.broken || moved.task.workspace > std::int64_t{most_proposed_workspace}) continue;
+      if (!has_hopper || moved.task.workspace == 0 || task_.size() == 4) {
+        base.swapped = runs_along_rows(moved.task.form);
+        consider(base);
+      }
+      base.pipeline = Pipeline::cooperative;
+      for (const bool swap : {false, true}) {
+        base.swapped = swap;
+        if (has_hopper) consider(base);
+      }
+    }
+    return shortlist(std::move(priced));
+  }
+
+  Estimate estimate(const GemmAlgorithm& algorithm) const override {
+    const Repacked& moved = repacked(algorithm);
+    if (moved.broken) return {.broken = moved.broken};
+    Estimate cost = planner(algorithm)->estimate(algorithm);
+    cost.microseconds += moved.microseconds;
+    return cost;
+  }
+
+  Program build(const GemmAlgorithm& algorithm) const override {
+    Program program;
+    for (const Task& copy : repacked(algorithm).before) program.steps.emplace_back(copy_launch(copy));
+    planner(algorithm)->append_to(program, algorithm);
+    for (const Task& copy : repacked(algorithm).after) program.steps.emplace_back(copy_launch(copy));
+    return program;
+  }
+
+ private:
+  struct Priced {
+    GemmAlgorithm algorithm;
+    Estimate cost;
+  };
+
+  /// The fastest few of each kind, so that tuning can overrule the cost model; always one with no workspace.
+  static std::vector<GemmAlgorithm> shortlist(std::vector<Priced> priced) {
+    constexpr std::size_t most = 24;
+    constexpr int most_of_a_kind = 3;
+    std::ranges::stable_sort(priced, {}, [](const Priced& one) { return one.cost.microseconds; });
+    std::map<std::tuple<Pipeline, bool, Gather, Multicast, Repack, Repack, bool>, int> kinds;
+    std::vector<GemmAlgorithm> kept;
+    bool needs_workspace = true;
+    bool has_portable = false;
+    for (const auto& [one, cost] : priced) {
+      const bool portable = one.pipeline == Pipeline::portable;
+      const bool near = kept.size() < most && cost.microseconds < 2 * priced[0].cost.microseconds;
+      const int rank =
+          kinds[{one.pipeline, one.swapped, one.gather, one.multicast, one.repack_a, one.repack_b, one.repack_e}]++;
+      if ((near && rank < most_of_a_kind * (portable ? 2 : 1)) || (needs_workspace && cost.workspace == 0) ||
+          (portable && !has_portable)) {
+        kept.push_back(one);
+        needs_workspace = needs_workspace && cost.workspace > 0;
+        has_portable = has_portable || portable;
+      }
+    }
+    return kept;
+  }
+
+  /// The major in which whole vectors of an operand can be read where it lies; none if there is no such major.
+  Repack native_major(int operand) const {
+    const GemmForm& form = task_.form;
+    const auto dimensions = Dimensions::of(form, operand);
+    for (const Axes* axes : {&form.k, &task_.side(operand)}) {
+      for (const FormAxis& axis : *axes) {
+        if (!dimensions || axis.steps[operand].offset != 1 || axis.length * task_.size() < 16) continue;
+        Dimensions boxed = *dimensions;
+        if (boxed.take(std::array{Digit{&axis, axis.length}}, 2, false) || boxed.settle(SIZE_MAX)) continue;
+        return axes == &form.k ? Repack::k_major : Repack::mn_major;
+      }
+    }
+    return Repack::none;
+  }
+
+  /// Nothing moved; then, unless all is well as it lies, the ways to make A and B both K-major or both MN-major.
+  std::vector<GemmAlgorithm> repackings() const {
+    const std::array native{native_major(GemmForm::a), native_major(GemmForm::b)};
+    const bool transposes = task_.size() == 2 || !chip_.target.has_wgmma() || task_.form.dtype == DataType::f32;
+    std::vector<GemmAlgorithm> all(1);
+    const auto add = [&](Repack a, Repack b) {
+      const GemmAlgorithm algorithm{.repack_a = a, .repack_b = b};
+      if (std::ranges::count(all, algorithm) == 0) all.push_back(algorithm);
+    };
+    const auto same_lead = [&] {
+      return std::ranges::any_of(
+          task_.form.k, [](const FormAxis& axis) { return axis.steps[0].offset == 1 && axis.steps[1].offset == 1; });
+    };
+    const auto usable = [&](int operand) {
+      return native[operand] == Repack::k_major || (native[operand] == Repack::mn_major && transposes);
+    };
+    const bool clash = native[0] == Repack::k_major && native[1] == Repack::k_major && !same_lead();
+    if (!usable(0) || !usable(1) || clash) {
+      for (const Repack major : {Repack::k_major, Repack::mn_major}) {
+        if (major == Repack::mn_major && !transposes) continue;
+        if (usable(0)) add(Repack::none, major);
+        if (usable(1)) add(major, Repack::none);
+        add(major, major);
+      }
+    }
+    const GemmForm& form = task_.form;
+    const int store_bytes = std::max(vector_bytes(form, GemmForm::e, form.m), vector_bytes(form, GemmForm::e, form.n));
+    const auto scatters = [&](int operand) {
+      const Axes& side = task_.side(operand);
+      return native[operand] == Repack::mn_major && side[0].steps[GemmForm::e].offset == 1 &&
+             side[0].steps[operand].offset != 1;
+    };
+    for (std::size_t index = all.size(); index-- > 0 && (store_bytes < 8 || scatters(0) || scatters(1));) {
+      all.emplace_back(all[index]).repack_e = true;
+    }
+    return all;
+  }
+
+  using Moves = std::tuple<Repack, Repack, bool>;
+  static Moves moves_of(const GemmAlgorithm& algorithm) {
+    return {algorithm.repack_a, algorithm.repack_b, algorithm.repack_e};
+  }
+
+  const Repacked& repacked(const GemmAlgorithm& algorithm) const {
+    auto found = repacked_.find(moves_of(algorithm));
+    if (found == repacked_.end())
+      found = repacked_.emplace(moves_of(algorithm), repack(task_, algorithm, covers_output_, chip_)).first;
+    return found->second;
+  }
+
+  const Planner* planner(const GemmAlgorithm& algorithm) const {
+    const bool portable = algorithm.pipeline == Pipeline::portable;
+    std::unique_ptr<Planner>& planner = planners_[{moves_of(algorithm), algorithm.swapped, portable}];
+    if (planner == nullptr) {
+      const Task& task = repacked(algorithm).task;
+      planner = (portable ? portable_planner : hopper_planner)(algorithm.swapped ? swapped(task) : task, chip_);
+    }
+    return planner.get();
+  }
+
+  Epilogue epilogue_;
+  Task task_;
+  bool covers_output_;
+  const Signature& signature_;
+  const Chip& chip_;
+  mutable std::map<Moves, Repacked> repacked_;
+  mutable std::map<std::tuple<Moves, bool, bool>, std::unique_ptr<Planner>> planners_;
+};
+
+}  // namespace
+}  // namespace gemm
+
+template <>
+Opened<GemmAlgorithm> open_family(const Problem& problem, const Signature& signature, const Chip& chip) {
+  if (!chip.target.is_gpu()) return Rule("the target must be a GPU");
+  const auto open = [&](const GemmProblem& product, const std::array<int, 3>& operands, bool covers_output) {
+    return std::make_unique<gemm::GemmFamily>(product, operands, covers_output, signature, chip);
+  };
+  if (const auto* product = std::get_if<GemmProblem>(&problem)) return open(*product, {0, 1, 2}, false);
+  if (const auto* contraction = std::get_if<ContractionProblem>(&problem))
+    return open(gemm_problem(*contraction), {0, 1, 2}, true);
+  const auto* conv = std::get_if<ConvProblem>(&problem);
+  if (conv == nullptr || conv->pass == Pass::backward_bias) return Rule("the problem must be a product of two tensors");
+  const gemm::ConvGemm lowered = gemm::as_gemm(lower(*conv));
+  return open(lowered.problem, lowered.operands, true);
+}
+
+}  // namespace convolt

@@ -1,0 +1,176 @@
+// Turns a Hopper layout into kernel arguments.
+#include "families/gemm/hopper_launch.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace convolt::gemm {
+namespace {
+
+using tile::gemm::Feed;
+using tile::gemm::HopperShape;
+using tile::gemm::Space;
+
+/// The specialisation of `Wgmma` that a kernel needs. The simulator has its own model.
+std::string wgmma_source(DataType dtype, int columns) {
+  const int count = columns / 2;
+  std::string registers;
+  std::string sums;
+  for (int sum = 0; sum < count; ++sum) {
+    registers += fmt::format("{}%{}", sum == 0 ? "" : ",", sum);
+    sums += fmt::format("{}\"+f\"(sums[{}])", sum == 0 ? "" : ",", sum);
+  }
+  constexpr std::string_view outline = R"(#ifndef CONVOLT_SIMULATOR
+template <>
+struct Wgmma<DataType::{type}, {columns}> {{
+  template <int a_transposed, int b_transposed>
+  static CONVOLT_INLINE void start(float* sums, u64 a, u64 b, int accumulate) {{
+    asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{accumulate}, 0;"
+                 "wgmma.mma_async.sync.aligned.m64n{columns}k{k}.f32.{type}.{type} {{{registers}}}, %{a}, %{b}, p, 1, 1{transposes}; }}"
+                 : {sums} : "l"(a), "l"(b), "r"(accumulate), "n"(a_transposed), "n"(b_transposed));
+  }}
+}};
+#endif)";
+  return fmt::format(
+      outline, fmt::arg("type", name_of(dtype)), fmt::arg("columns", columns), fmt::arg("k", 32 / size_of(dtype)),
+      fmt::arg("registers", registers), fmt::arg("sums", sums), fmt::arg("a", count), fmt::arg("b", count + 1),
+      fmt::arg("accumulate", count + 2),
+      fmt::arg("transposes", size_of(dtype) == 2 ? fmt::format(", %{}, %{}", count + 3, count + 4) : ""));
+}
+
+/// The task with the layout's digits as its axes. E's bounds become its coordinates for the copy engine, or else gain
+/// one for each axis that tiles overshoot.
+Task renumbered(const Task& task, const HopperPlan& plan) {
+  Task result = task;
+  FormOperand& e = result.form.operands[GemmForm::e];
+  const auto axes_of = [&](const Digits& digits) {
+    Axes axes;
+    for (const Digit& digit : digits) {
+      FormAxis& axis = axes.emplace_back(
+          digit.axis == nullptr ? FormAxis{1, std::vector<Step>(task.form.operands.size())} : *digit.axis);
+      auto& bounds = axis.steps[GemmForm::e].bounds;
+      if (plan.stores) bounds = plan.stores->coordinates(digit.axis);
+      const auto overshoot = std::ranges::find(plan.overshoots, digit.axis);
+      if (overshoot != plan.overshoots.end()) bounds[e.limits.size() + (overshoot - plan.overshoots.begin())] = 1;
+      axis.length = digit.length;
+      for (Step& step : axis.steps) step = step * digit.weight;
+    }
+    return axes;
+  };
+  result.form.batch = axes_of(digits_of(task.form.batch));
+  result.form.m = axes_of(plan.layout.sides[0].digits);
+  result.form.n = axes_of(plan.layout.sides[1].digits);
+  result.form.k = axes_of(plan.layout.k_steps);
+  for (const FormAxis* axis : plan.overshoots) e.limits.push_back(axis->length);
+  if (plan.stores) {
+    e.limits.clear();
+    e.origin.bounds = {};
+    for (const Dimension& dimension : plan.stores->list) {
+      e.origin.bounds[e.limits.size()] = dimension.origin;
+      e.limits.push_back(dimension.size);
+    }
+  }
+  return result;
+}
+
+/// Makes an input's coordinates those of its tensor map.
+void index_input(Space& space, Feed& feed, const Task& task, const HopperPlan& plan, int operand) {
+  const HopperLayout& layout = plan.layout;
+  const Dimensions& input = layout.inputs[operand];
+  const bool im2col = operand == layout.im2col;
+  const Axes& pixels = plan.shape.majors[operand] == tile::Major::k ? task.side(operand) : task.form.k;
+  const auto fill = [&](int row, const Digits& digits) {
+    for (const Digit& digit : digits) {
+      auto step = input.coordinates(digit.axis);
+      std::int64_t weight = 1;
+      for (auto axis = pixels.begin(); im2col && axis != pixels.end(); weight *= axis++->length) {
+        if (&*axis == digit.axis) step = {0, 0, 0, 0, weight};
+      }
+      std::ranges::transform(step, space.axes[row++].steps[operand],
+                             [&](std::int64_t value) { return static_cast<int>(value * digit.weight); });
+    }
+  };
+  fill(0, layout.k_steps);
+  fill(space.batch.first, digits_of(task.form.batch));
+  fill(space.sides[operand].first, layout.sides[operand].digits);
+
+  const auto rank = static_cast<int>(input.list.size());
+  for (int index = 0; index < max_bounds; ++index) {
+    space.origins[operand].at[index] = index < (im2col ? 1 : rank) ? input.list[index].origin : 0;
+  }
+  if (!im2col) return;
+  feed.im2col_rank = rank;
+  for (int index = 0; index < 3; ++index) {
+    const Dimension spatial = index < rank - 2 ? input.list[1 + index] : Dimension{};
+    feed.corner[index] = static_cast<int>(spatial.origin);
+    feed.pixel_steps[index] = static_cast<int>(spatial.step);
+    feed.pixel_lengths[index] = tile::Divider::by(spatial.pixels);
+  }
+}
+
+void add_trims(Space& space, const Task& tiled, const HopperLayout& layout, int operand) {
+  if (operand == layout.im2col) return;
+  const std::vector<Dimension>& list = layout.inputs[operand].list;
+  for (std::size_t index = 0; index < list.size(); ++index) {
+    const int bound = list[index].bound;
+    const auto moves_bound = [&](const Digit& digit) { return digit.axis->steps[operand].bounds[bound] != 0; };
+    if (bound < 0 || std::ranges::any_of(layout.k_inside, moves_bound)) continue;
+    if (auto* trim = add_trim(space, tiled, operand, bound)) trim->coordinate = static_cast<tile::u8>(index);
+  }
+}
+
+Address base_of(const Task& task, int operand, const Dimensions& dimensions) {
+  return {task.addresses[operand].operand, task.addresses[operand].offset + dimensions.base * task.size()};
+}
+
+}  // namespace
+
+std::int64_t HopperPlan::tiles(const GemmForm& form) const {
+  return extent(form.batch) * tile::ceil_div(extent(layout.sides[0].digits), tiling.tile[0]) *
+         tile::ceil_div(extent(layout.sides[1].digits), tiling.tile[1]);
+}
+
+int HopperPlan::output_bytes() const {
+  return HopperShape::consumers * (staged_units * shape.unit_bytes() + table_bytes()) + HopperShape::barrier_bytes;
+}
+
+void append_hopper(Program& program, const Task& task, const HopperPlan& plan, const Chip& chip) {
+  const Task tiled = renumbered(task, plan);
+  const HopperShape& shape = plan.shape;
+  ArgumentPack<tile::gemm::HopperArguments> pack;
+  pack->space = space_of(tiled.form, plan.tiling);
+  int offset = 0;
+  for (const int operand : {GemmForm::a, GemmForm::b}) {
+    const Dimensions& input = plan.layout.inputs[operand];
+    Feed& feed = pack->feeds[operand] = plan.layout.feeds[operand];
+    feed.offset = offset;
+    offset += feed.stages * feed.stage_bytes;
+    add_trims(pack->space, tiled, plan.layout, operand);
+    index_input(pack->space, feed, task, plan, operand);
+    pack.bind(pack->maps[operand], base_of(task, operand, input), input.spec());
+  }
+  std::ranges::copy(plan.layout.block_offsets, pack->block_offsets);
+  pack->cluster = plan.cluster;
+  pack->copy_engine_stores = plan.stores.has_value();
+  pack->staged_units = plan.staged_units;
+  pack->staging_offset = offset;
+  pack->tables_offset = offset + HopperShape::consumers * plan.staged_units * shape.unit_bytes();
+  pack->barriers_offset = pack->tables_offset + HopperShape::consumers * plan.table_bytes();
+  if (plan.stores) pack.bind(pack->maps[GemmForm::e], base_of(task, GemmForm::e, *plan.stores), plan.stores->spec());
+  bind_output(pack, tiled, tiled.side(shape.transposed ? 0 : 1));
+
+  Kernel kernel{.name = fmt::format("convolt_gemm_{}_{}x{}", shape.ping_pong ? "ping_pong" : "cooperative",
+                                    shape.rows() * (shape.ping_pong ? 1 : 2), shape.columns),
+                .header = "families/gemm/hopper.cuh",
+                .type = fmt::format("gemm::Hopper<{}>", constant_source("gemm::HopperShape", shape)),
+                .threads = HopperShape::threads,
+                .prelude = wgmma_source(shape.dtype, shape.columns)};
+  const std::int64_t clusters = std::min<std::int64_t>(pack->space.order.count, chip.multiprocessors / plan.cluster);
+  Launch launch = pack.launch(std::move(kernel), clusters * plan.cluster, offset + plan.output_bytes());
+  launch.cluster = plan.cluster;
+  program.steps.emplace_back(std::move(launch));
+  if (plan.tiling.splits > 1) program.steps.emplace_back(sum_launch(tiled, plan.tiling, chip));
+}
+
+}  // namespace convolt::gemm

@@ -1,0 +1,27 @@
+// Turns a Hopper layout into kernel arguments.
+#pragma once
+
+#include "families/gemm/hopper_layout.hpp"
+#include "families/gemm/launch.hpp"
+
+namespace convolt::gemm {
+
+/// Everything about one algorithm on one task.
+struct HopperPlan {
+  HopperLayout layout;
+  tile::gemm::HopperShape shape{};
+  Tiling tiling{};  // of a whole cluster
+  int cluster = 1;
+  std::optional<Dimensions> stores;         // if the copy engine makes them
+  std::vector<const FormAxis*> overshoots;  // otherwise, the axes that need one more bound on E
+  int staged_units = 0;
+
+  std::int64_t tiles(const GemmForm& form) const;
+  int table_bytes() const { return shape.output.table_bytes(shape.rows() + shape.columns); }
+  /// Of shared memory, all but the rings.
+  int output_bytes() const;
+};
+
+void append_hopper(Program& program, const Task& task, const HopperPlan& plan, const Chip& chip);
+
+}  // namespace convolt::gemm

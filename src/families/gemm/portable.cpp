@@ -1,0 +1,188 @@
+// The host half of the portable pipeline: vector widths, tiles, cost and launch.
+#include <fmt/format.h>
+
+#include "families/gemm/pipeline.hpp"
+
+namespace convolt::gemm {
+namespace {
+
+using tile::ceil_div;
+using tile::Major;
+using tile::gemm::LoadShape;
+using tile::gemm::PortableShape;
+
+class PortablePlanner : public Planner {
+ public:
+  PortablePlanner(Task task, const Chip& chip) : task_(std::move(task)), chip_(chip) {
+    GemmForm& form = task_.form;
+    for (const int operand : {GemmForm::a, GemmForm::b}) drop_idle_bounds(form, operand);
+    const bool by_b = least_stride(form.k, GemmForm::b) < least_stride(form.k, GemmForm::a) &&
+                      least_stride(form.m, GemmForm::a) < least_stride(form.k, GemmForm::a);
+    order_by(form.k, by_b ? GemmForm::b : GemmForm::a);
+    order_by(form.m, GemmForm::a);
+    order_by(form.n, GemmForm::e);
+    for (const int operand : {GemmForm::a, GemmForm::b}) loads_[operand] = load_shape(operand);
+    share_ = phase_share(task_);
+    memory_ = memory_microseconds(task_, chip);
+    store_bytes_ = vector_bytes(form, GemmForm::e, form.n);
+  }
+
+  std::vector<GemmAlgorithm> variations(const GemmAlgorithm& base) const override {
+    std::vector<GemmAlgorithm> all;
+    for (const auto& [rows, columns] : {std::pair{128, 128}, {128, 64}, {64, 128}, {64, 64}, {128, 16}, {16, 128}}) {
+      const auto wasted = [](int side, const Axes& axes, int least) {
+        return side > least && side >= 2 * extent(axes);
+      };
+      const bool thin = std::min(rows, columns) == 16;
+      if (thin ? extent((rows == 16 ? task_.form.m : task_.form.n)) > 32
+               : wasted(rows, task_.form.m, 64) || wasted(columns, task_.form.n, 64)) {
+        continue;
+      }
+      GemmAlgorithm algorithm = base;
+      algorithm.tile_m = rows;
+      algorithm.tile_n = columns;
+      algorithm.tile_k = 64 / task_.size();
+      algorithm.waves_m = thin ? rows / 16 / 2 + (rows == 16 ? 1 : 0) : 2;
+      algorithm.waves_n = 4 / algorithm.waves_m;
+      if (rows * columns == 128 * 128 && !is_light()) algorithm.waves_n *= 2;
+      algorithm.stages = chip_.target.vendor == Vendor::nvidia ? 4 : 2;
+      const Tiling tiling{{rows, columns}};
+      const std::int64_t slots = std::int64_t{chip_.multiprocessors} * std::max(resident(algorithm), 1);
+      for (const int splits : split_choices(tiling.tiles(task_.form), steps(algorithm), slots)) {
+        algorithm.splits = splits;
+        all.push_back(algorithm);
+      }
+    }
+    // Many D operands need long tables; this one always fits.
+    if (task_.epilogue->terms.size() > 4) {
+      GemmAlgorithm& smallest = all.emplace_back(base);
+      smallest.tile_m = smallest.tile_n = 32;
+    }
+    return all;
+  }
+
+  Estimate estimate(const GemmAlgorithm& algorithm) const override {
+    const int fit = resident(algorithm);
+    if (fit == 0) return {.broken = "the stages must fit in shared memory"};
+    const Tiling tiling = tiling_of(algorithm);
+    const std::int64_t tiles = tiling.tiles(task_.form);
+    const double area = algorithm.tile_m * algorithm.tile_n;
+
+    // Clocks of one multiprocessor for one step of one block.
+    const double fma_per_clock =
+        chip_.flops_per_microsecond(task_.form.dtype) / 2 / chip_.multiprocessors / chip_.clocks_per_microsecond;
+    const bool matrix = has_matrix_cores(chip_.target, task_.form.dtype);
+    const double efficiency = (matrix && chip_.target.has_wgmma() ? 0.62 : matrix ? 0.85 : 0.7);
+    const double fragments = algorithm.tile_k * task_.size() *
+                             (algorithm.tile_m * algorithm.waves_n + algorithm.tile_n * algorithm.waves_m) / 128.0;
+    double loading = 0;
+    for (const int operand : {GemmForm::a, GemmForm::b}) {
+      const double elements = tiling.tile[operand] * algorithm.tile_k;
+      loading += std::max(elements * task_.size() / 40, elements / loads_[operand].vector * access_clocks(operand));
+    }
+    const double step = soft_max(area * algorithm.tile_k / fma_per_clock / efficiency, fragments + loading);
+    const double store =
+        algorithm.splits > 1 ? area / 12 : area * task_.size() / store_bytes_ * (store_bytes_ < 8 ? 0.3 : 0.5);
+
+    const double count = std::ceil(static_cast<double>(ceil_div(steps(algorithm), algorithm.splits)) * share_);
+    const auto blocks = static_cast<double>(ceil_div(tiles * algorithm.splits, chip_.multiprocessors));
+    const double step_latency = step + (is_asynchronous() ? 200 : 900);
+    const double clocks = std::max(blocks * (count * step + store + 400),
+                                   std::ceil(blocks / fit) * (count * step_latency + store + 4000));
+    Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond, memory_)};
+    if (task_.is_general()) estimate.microseconds *= 3;
+    add_sum_cost(estimate, task_, tiling, tiles, chip_);
+    return estimate;
+  }
+
+  void append_to(Program& program, const GemmAlgorithm& algorithm) const override {
+    const Tiling tiling = tiling_of(algorithm);
+    const PortableShape shape = shape_of(algorithm);
+    ArgumentPack<tile::gemm::PortableArguments> pack;
+    pack->space = space_of(task_.form, tiling);
+    for (const int operand : {GemmForm::a, GemmForm::b}) {
+      pack.bind(pack->operands[operand], task_.addresses[operand]);
+      for (std::size_t bound = 0; bound < task_.form.operands[operand].limits.size(); ++bound) {
+        if (!moves(task_.side(operand), operand, bound)) add_trim(pack->space, task_, operand, bound);
+      }
+    }
+    bind_output(pack, task_, task_.form.n);
+    Kernel kernel = chained_kernel(
+        task_, fmt::format("convolt_gemm_portable_{}x{}", algorithm.tile_m, algorithm.tile_n),
+        "families/gemm/portable.cuh", "Portable", constant_source("gemm::PortableShape", shape), threads(algorithm));
+    constexpr std::int64_t most_blocks = 1 << 22;  // AMD counts a grid's threads in 32 bits
+    program.steps.emplace_back(
+        pack.launch(std::move(kernel), std::min(pack->space.order.count, most_blocks), shape.shared_bytes()));
+    if (algorithm.splits > 1) program.steps.emplace_back(sum_launch(task_, tiling, chip_));
+  }
+
+ private:
+  LoadShape load_shape(int operand) const {
+    const GemmForm& form = task_.form;
+    const int along_k = vector_bytes(form, operand, form.k);
+    const int along_side = vector_bytes(form, operand, task_.side(operand));
+    const bool k_major = along_k != along_side
+                             ? along_k > along_side
+                             : least_stride(form.k, operand) <= least_stride(task_.side(operand), operand);
+    const int vector = std::max(along_k, along_side) / task_.size();
+    // Narrow accesses cost far more than judging padding does, so one kernel serves both.
+    return {k_major ? Major::k : Major::mn, vector,
+            vector * task_.size() < 16 || !form.operands[operand].limits.empty()};
+  }
+
+  /// Clocks that one thread's access takes from a multiprocessor, which is more when a wave's accesses lie far apart.
+  double access_clocks(int operand) const {
+    const Axes& along = loads_[operand].major == Major::k ? task_.form.k : task_.side(operand);
+    if (along.empty()) return 0.15;
+    const std::int64_t stride = std::abs(along[0].steps[operand].offset) * task_.size();
+    return 0.15 + (stride >= 32 ? 1.0 : along[0].length * task_.size() < 16 ? 0.15 : 0.0);
+  }
+
+  bool is_asynchronous() const { return std::min(loads_[0].vector, loads_[1].vector) * task_.size() >= 4; }
+
+  /// Whether loads and fragments leave a thread the registers for 128 sums.
+  bool is_light() const {
+    return chip_.target.vendor == Vendor::nvidia && has_matrix_cores(chip_.target, task_.form.dtype) &&
+           std::min(loads_[0].vector, loads_[1].vector) * task_.size() == 16;
+  }
+
+  static Tiling tiling_of(const GemmAlgorithm& algorithm) {
+    return {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits};
+  }
+  int threads(const GemmAlgorithm& algorithm) const {
+    return algorithm.waves_m * algorithm.waves_n * chip_.target.wave_size();
+  }
+  std::int64_t steps(const GemmAlgorithm& algorithm) const { return ceil_div(extent(task_.form.k), algorithm.tile_k); }
+
+  int resident(const GemmAlgorithm& algorithm) const {
+    const int registers =
+        std::min(algorithm.tile_m * algorithm.tile_n / threads(algorithm) + (is_light() ? 80 : 128), 255);
+    return chip_.resident_blocks(threads(algorithm), shape_of(algorithm).shared_bytes(), registers);
+  }
+
+  PortableShape shape_of(const GemmAlgorithm& algorithm) const {
+    return {.dtype = task_.form.dtype,
+            .tile = {algorithm.tile_m, algorithm.tile_n},
+            .tile_k = algorithm.tile_k,
+            .waves = {algorithm.waves_m, algorithm.waves_n},
+            .stages = algorithm.stages,
+            .wide = is_wide(task_.form, tiling_of(algorithm), chip_),
+            .loads = {loads_[0], loads_[1]},
+            .output = output_shape(task_, algorithm.splits > 1)};
+  }
+
+  Task task_;
+  const Chip& chip_;
+  std::array<LoadShape, 2> loads_{};
+  int store_bytes_ = 0;
+  double share_ = 1;
+  double memory_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Planner> portable_planner(Task task, const Chip& chip) {
+  return std::make_unique<PortablePlanner>(std::move(task), chip);
+}
+
+}  // namespace convolt::gemm

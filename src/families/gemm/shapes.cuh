@@ -1,0 +1,178 @@
+// What the host and the GEMM's kernels agree on: the choices that are compiled in, the arguments, and shared memory.
+#pragma once
+
+#include "families/gemm/space.cuh"
+#include "tile/epilogue_shape.cuh"
+
+namespace convolt::tile::gemm {
+
+constexpr int fragment_side = 16;  // sums leave a main loop in fragments of 16 by 16
+constexpr int max_term_strides = 64;
+
+/// The sides of the output that a D operand varies along.
+enum class Varies { rows, columns, both };
+
+struct OutputShape {
+  DataType dtype;
+  int partial;  // f32 sums go to the workspace, and all below is left to the kernel that adds them up
+  EpilogueShape epilogue;
+  Varies varies[max_terms];
+
+  /// Tables hold the offset of each row and each column of a tile, in E and in each D.
+  constexpr int table_bytes(int lines) const { return partial ? 0 : (1 + epilogue.term_count) * lines * 8; }
+};
+
+struct OutputArguments {
+  void* e;
+  float* partials;
+  int vector_bytes;  // of the runs that are contiguous and aligned in E
+  int judged[2];     // masks of E's coordinates that a row, and a column, must keep inside their limits
+  EpilogueArguments epilogue;
+  i64 term_strides[max_term_strides];  // each term's origin, then each term's stride for each axis after k's
+};
+
+/// How the portable pipeline reads A or B.
+struct LoadShape {
+  Major major;
+  int vector;    // elements in one access
+  int windowed;  // it has padding
+};
+
+struct PortableShape {
+  DataType dtype;
+  int tile[2];  // rows, columns
+  int tile_k;
+  int waves[2];
+  int stages;
+  int wide;  // indices have 64 bits
+  LoadShape loads[2];
+  OutputShape output;
+
+  static constexpr int k_table_length = 128;
+
+  /// Elements between a stage's lines, padded so that fragments are read without bank conflicts.
+  constexpr int pitch(int operand) const {
+    return loads[operand].major == Major::k ? tile_k + 16 / size_of(dtype) : tile[operand] + 8;
+  }
+  constexpr int stage_bytes(int operand) const {
+    return (loads[operand].major == Major::k ? tile[operand] : tile_k) * pitch(operand) * size_of(dtype);
+  }
+  constexpr int entry_bytes(int operand) const { return (wide ? 8 : 4) * (loads[operand].windowed ? 4 : 1); }
+  constexpr int operand_bytes(int operand) const {
+    return stages * stage_bytes(operand) + (tile[operand] + 2 * k_table_length) * entry_bytes(operand);
+  }
+  constexpr int staging_bytes() const { return output.partial ? 0 : tile[0] * tile[1] * size_of(dtype); }
+  /// The output takes the operands' place once they are done with.
+  constexpr int shared_bytes() const {
+    return max<int>(operand_bytes(0) + operand_bytes(1) + max_k_axes * sizeof(Radix),
+                    staging_bytes() + output.table_bytes(tile[0] + tile[1]));
+  }
+};
+
+struct PortableArguments {
+  const void* operands[2];
+  Space space;
+  OutputArguments output;
+};
+
+struct SumShape {
+  int wide;
+  OutputShape output;
+
+  static constexpr int waves = 8;
+  static constexpr int wave_sum_bytes = fragment_side * fragment_side * 4;
+  constexpr int wave_bytes() const { return wave_sum_bytes + output.table_bytes(2 * fragment_side); }
+};
+
+struct SumArguments {
+  Radix fragments_across;  // in a tile
+  Radix fragments_down;
+  i64 fragments;  // in one split
+  int ways;       // waves that share a fragment's splits
+  Space space;
+  OutputArguments output;
+};
+
+enum class HeldOperand { none, a, b };
+
+struct HopperShape {
+  DataType dtype;
+  int blocks;   // of 64 rows, in one warpgroup
+  int columns;  // of one wgmma, and of the tile
+  int depth;    // wgmmas along k in one step
+  int ping_pong;
+  Major majors[2];
+  HeldOperand held;  // the one whose stage is a patch, which serves several taps
+  int transposed;    // E is contiguous along the rows
+  OutputShape output;
+
+  static constexpr int consumers = 2;
+  static constexpr int threads = 128 * (1 + consumers);
+  static constexpr int block_rows = 64;
+  static constexpr int max_blocks = 4;  // in a tile
+  static constexpr int max_stages = 16;
+  static constexpr int held_axes = 2;  // the first of k
+  static constexpr int barrier_bytes = 640;
+
+  constexpr int rows() const { return blocks * block_rows; }
+  /// Sums are staged in units of 64 rows by this many columns.
+  constexpr int unit_columns() const { return min(columns & -columns, 128 / size_of(dtype)); }
+  constexpr int unit_bytes() const { return block_rows * unit_columns() * size_of(dtype); }
+  constexpr int units() const { return blocks * columns / unit_columns(); }
+};
+
+/// How the stages of A or B are filled, and how wgmma reads them.
+struct Feed {
+  int offset;  // of the ring in shared memory
+  int stages;
+  int stage_bytes;
+  int pieces;       // copies that fill a stage
+  int piece_lines;  // the rows or columns of the tile that one covers
+  int piece_bytes;
+  int shared;  // by the two blocks of a cluster
+
+  /// The rank of an im2col map, or 0. For one, coordinates 1 to 3 are a tap's offsets, and 4 counts pixels.
+  int im2col_rank;
+  int corner[3];
+  int pixel_steps[3];
+  Divider pixel_lengths[3];
+
+  u64 descriptor;  // of a matrix at address 0. Offsets from it count 16 bytes
+  int depth_offset;
+  int tap_offsets[HopperShape::held_axes];
+};
+
+struct HopperArguments {
+  TensorMap maps[3];
+  Feed feeds[2];
+  int block_offsets[HopperShape::max_blocks];  // in A's stage
+  int cluster;
+  int copy_engine_stores;
+  int staged_units;  // at once, by one warpgroup
+  int staging_offset;
+  int tables_offset;
+  int barriers_offset;
+  Space space;
+  OutputArguments output;
+};
+
+/// A copy from A to E, neither with padding. E is contiguous along the columns; A along either side.
+struct RepackArguments {
+  const void* source;
+  void* destination;
+  int source_side;
+  int vector_bytes[2];  // of the source and of the destination
+  Space space;
+};
+
+struct RepackShape {
+  int element_bytes;
+
+  static constexpr int side = 64;
+  static constexpr int threads = 128;
+  /// An odd number of words, so that a column is spread over the banks.
+  constexpr int pitch() const { return side * element_bytes + 4; }
+  constexpr int shared_bytes() const { return side * pitch() + 4 * side * 8; }
+};
+
+}  // namespace convolt::tile::gemm
