@@ -34,6 +34,7 @@ target_link_libraries(convolt_internals INTERFACE fmt::fmt-header-only nlohmann_
 target_link_libraries(convolt PRIVATE $<BUILD_INTERFACE:convolt_internals>)
 
 include(src/runtime/runtime.cmake)
+include(src/select/select.cmake)
 include(src/cpu/cpu.cmake OPTIONAL)
 
 if(CONVOLT_CLI)

@@ -42,6 +42,7 @@ int tune(const Options& options);
 int explain(const Options& options);
 int compile(const Options& options);
 int list_devices(const Options& options);
+int print_features();
 
 /// Whether the arguments after the program's name are MIOpenDriver's.
 bool is_driver_call(const std::string& program, const std::vector<std::string>& arguments);

@@ -41,7 +41,7 @@ int explain(const Options& options) {
   const bool with_kernels = !options.arch.empty() && problems.size() <= 4;
   for (const ListedProblem& listed : problems) {
     Explanation explanation{rank(listed.problem, chip), listed_candidates};
-    const auto& [candidates, refusals] = explanation.ranking;
+    const auto& [candidates, refusals, ranked_by] = explanation.ranking;
     if (!candidates.empty() || refusals.empty()) explanation.choice = choose(listed.problem, chip, {options.workspace});
     if (with_kernels && explanation.choice)
       explanation.kernels = footprints(listed.problem, explanation.choice->program, chip);

@@ -51,6 +51,7 @@ int dispatch(int count, char** arguments) {
   CLI::App* tuning = add_command(app, options, "tune", "Time the candidates, and record the best for later runs");
   CLI::App* compiling = add_command(app, options, "compile", "Fill the kernel cache");
   app.add_subcommand("devices", "List the devices")->add_flag("--json", options.json, "Print one JSON object a line");
+  CLI::App* featuring = app.add_subcommand("features", "Answer the ranker's training, from standard input");
   for (CLI::App* command : {running, tuning, compiling}) add_selection(command, options);
   for (CLI::App* command : {running, tuning}) add_checking(command, options);
   for (CLI::App* command : {explaining, compiling}) {
@@ -73,6 +74,7 @@ int dispatch(int count, char** arguments) {
   }
   if (running->parsed()) return run(options);
   if (tuning->parsed()) return tune(options);
+  if (featuring->parsed()) return print_features();
   if (explaining->parsed()) return explain(options);
   return compiling->parsed() ? compile(options) : list_devices(options);
 }

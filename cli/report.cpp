@@ -37,6 +37,7 @@ Json json_of(const Candidate& candidate) {
   return {{"algorithm", json_of(candidate.algorithm)},
           {"kernel", describe(candidate.algorithm)},
           {"estimate_us", candidate.estimated_microseconds},
+          {"predicted_us", candidate.predicted_microseconds},
           {"workspace", candidate.workspace}};
 }
 
@@ -50,6 +51,15 @@ Json json_of(const Choice& choice) {
 std::string text_of(const Choice& choice) {
   if (choice.program.steps.empty()) return "nothing to compute";
   return describe(choice.candidate.algorithm) + (choice.chooser == Chooser::tuning_record ? " (tuning record)" : "");
+}
+
+/// What differs between chips of one target.
+Json json_of(const Chip& chip) {
+  return {{"target", to_string(chip.target)},
+          {"multiprocessors", chip.multiprocessors},
+          {"cache_bytes", chip.cache_bytes},
+          {"mhz", chip.clocks_per_microsecond},
+          {"gbps", chip.bytes_per_microsecond / 1e3}};
 }
 
 Json json_of(const Footprint& kernel) {
@@ -85,7 +95,9 @@ void print_outcome(const ListedProblem& listed, const Choice& choice, const Outc
   if (json) {
     Json object = json_of(listed);
     object.update(json_of(choice));
-    object.update({{"device", chip.name},
+    object.update({{"version", fields_version},
+                   {"device", chip.name},
+                   {"chip", json_of(chip)},
                    {"verdict", verdict.ok() ? "ok" : verdict.fault},
                    {"error", verdict.error},
                    {"compared", verdict.compared},
@@ -114,7 +126,7 @@ void print_outcome(const ListedProblem& listed, const Choice& choice, const Outc
 }
 
 void print_explanation(const ListedProblem& listed, const Explanation& explanation, const Chip& chip, bool json) {
-  const auto& [candidates, refusals] = explanation.ranking;
+  const auto& [candidates, refusals, ranked_by] = explanation.ranking;
   const std::span shown(candidates.data(), std::min(explanation.listed_candidates, candidates.size()));
   const std::string signature = describe(signature_of(listed.problem, chip.target));
   const Work least = work(listed.problem);
@@ -138,9 +150,10 @@ void print_explanation(const ListedProblem& listed, const Explanation& explanati
   fmt::print("{}\n  signature  {}\n  work       {:.4g} GFLOP, {:.4g} MB; at least {:.1f} us on {}\n", title(listed),
              signature, least.flops / 1e9, least.bytes / 1e6, floor, chip.name);
   fmt::print("  choice     {}\n", explanation.choice ? text_of(*explanation.choice) : "none");
+  fmt::print("  chosen by  the {}\n", name_of(explanation.choice ? explanation.choice->chooser : ranked_by));
   for (const Footprint& kernel : explanation.kernels) fmt::print("  kernel     {}\n", text_of(kernel));
-  for (const auto& [algorithm, microseconds, workspace] : shown) {
-    fmt::print("  {:7.1f} us {}{}\n", microseconds, describe(algorithm),
+  for (const auto& [algorithm, estimate, workspace, prediction] : shown) {
+    fmt::print("  {:7.1f} us {}{}\n", prediction, describe(algorithm),
                workspace == 0 ? "" : fmt::format(" ({} bytes of workspace)", workspace));
   }
   if (shown.size() < candidates.size()) fmt::print("             and {} more\n", candidates.size() - shown.size());

@@ -11,8 +11,9 @@ namespace convolt {
 
 struct Candidate {
   Algorithm algorithm;
-  double estimated_microseconds = 0;
-  std::size_t workspace = 0;  // bytes
+  double estimated_microseconds = 0;                       // by its family's cost model
+  std::size_t workspace = 0;                               // bytes
+  double predicted_microseconds = estimated_microseconds;  // as the ranker corrects it, where there is one
 };
 
 /// Why a family, or some of its algorithms, cannot take a problem.
@@ -23,8 +24,9 @@ struct Refusal {
 };
 
 struct Ranking {
-  std::vector<Candidate> candidates;  // fastest first, by the cost model
+  std::vector<Candidate> candidates;  // fastest first, by their predictions
   std::vector<Refusal> refusals;
+  Chooser ranked_by = Chooser::cost_model;
 };
 
 Ranking rank(const Problem& problem, const Device& device);

@@ -18,8 +18,8 @@ struct PlanOptions {
 };
 
 /// Who picked a plan's algorithm.
-enum class Chooser { caller, tuning_record, cost_model };
-constexpr auto enumerators(Chooser) { return spelled("caller", "tuning record", "cost model"); }
+enum class Chooser { caller, tuning_record, ranker, cost_model };
+constexpr auto enumerators(Chooser) { return spelled("caller", "tuning record", "ranker", "cost model"); }
 
 /// Immutable, cheap to copy, and safe to run from many threads at once.
 class Plan {

@@ -51,7 +51,7 @@ std::vector<Choice> select_choices(const Problem& problem, const Chip& chip, con
   if (selection.algorithms.empty()) take(ranked);
   for (const std::string& text : selection.algorithms) take(matching(ranked, text));
   if (choices.empty() && !refusal.empty()) throw InvalidArgument(refusal);
-  std::ranges::stable_sort(choices, {}, [](const Choice& choice) { return choice.candidate.estimated_microseconds; });
+  std::ranges::stable_sort(choices, {}, [](const Choice& choice) { return choice.candidate.predicted_microseconds; });
   return choices;
 }
 

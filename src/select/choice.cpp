@@ -7,17 +7,13 @@
 #include <tuple>
 
 #include "families/family.hpp"
+#include "problem/checks.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/log.hpp"
+#include "select/ranker.hpp"
 #include "select/records.hpp"
 
 namespace convolt {
-
-template <class FamilyAlgorithm>
-[[gnu::weak, gnu::noipa]] Opened<FamilyAlgorithm> open_family(const Problem&, const Signature&, const Chip&) {
-  return Rule("the family is not built");
-}
-
 namespace {
 
 bool writes_nothing(const Problem& problem) {
@@ -77,21 +73,29 @@ template <class... FamilyAlgorithms>
 class Offers<std::variant<FamilyAlgorithms...>> {
  public:
   Offers(const Problem& problem, const Chip& chip)
-      : signature_(signature_of(problem, chip.target)),
+      : problem_(problem),
+        chip_(chip),
+        signature_(signature_of(problem, chip.target)),
         offers_(Offer<FamilyAlgorithms>(problem, signature_, chip)...) {}
 
   Ranking ranking() const {
     Ranking ranking;
     (std::get<Offer<FamilyAlgorithms>>(offers_).add_to(ranking), ...);
-    std::ranges::stable_sort(ranking.candidates, {}, &Candidate::estimated_microseconds);
+    if (predict(ranking.candidates)) ranking.ranked_by = Chooser::ranker;
+    std::ranges::stable_sort(ranking.candidates, {}, &Candidate::predicted_microseconds);
     return ranking;
   }
 
-  Estimate estimate(const Algorithm& algorithm, std::size_t workspace_limit) const {
-    const Estimate cost =
+  Candidate assess(const Algorithm& algorithm, std::size_t workspace_limit) const {
+    Estimate cost =
         std::visit([&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).estimate(one); }, algorithm);
-    if (!cost.broken && cost.workspace > workspace_limit) return {.broken = "the workspace must be within its limit"};
-    return cost;
+    if (!cost.broken && cost.workspace > workspace_limit) cost.broken = "the workspace must be within its limit";
+    if (cost.broken) {
+      refuse("algorithm: `{}` cannot serve `{}`: {}", describe(algorithm), to_string(problem_), cost.broken.text());
+    }
+    Candidate candidate{algorithm, cost.microseconds, cost.workspace};
+    predict({&candidate, 1});
+    return candidate;
   }
 
   Choice build(const Candidate& candidate, Chooser chooser) const {
@@ -100,11 +104,24 @@ class Offers<std::variant<FamilyAlgorithms...>> {
   }
 
  private:
+  bool predict(std::span<Candidate> candidates) const {
+    const Ranker* ranker = ranker_for(chip_.target);
+    return ranker != nullptr && ranker->predict(problem_, chip_, candidates);
+  }
+
+  const Problem& problem_;
+  const Chip& chip_;
   Signature signature_;
   std::tuple<Offer<FamilyAlgorithms>...> offers_;
 };
 
 }  // namespace
+
+Candidate assess(const Problem& problem, const Chip& chip, const Algorithm& algorithm) {
+  validate(problem);
+  if (writes_nothing(problem)) return {algorithm};
+  return Offers<Algorithm>(problem, chip).assess(algorithm, PlanOptions().workspace_limit);
+}
 
 Ranking rank(const Problem& problem, const Chip& chip) {
   validate(problem);
@@ -118,26 +135,24 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
   if (writes_nothing(problem)) return {};
   const Offers<Algorithm> offers(problem, chip);
 
-  if (const auto wanted = options.algorithm ? options.algorithm : recorded_algorithm(problem, chip)) {
-    const Estimate cost = offers.estimate(*wanted, options.workspace_limit);
-    if (!cost.broken) {
-      return offers.build({*wanted, cost.microseconds, cost.workspace},
-                          options.algorithm ? Chooser::caller : Chooser::tuning_record);
+  if (options.algorithm)
+    return offers.build(offers.assess(*options.algorithm, options.workspace_limit), Chooser::caller);
+  if (const auto recorded = recorded_algorithm(problem, chip)) {
+    try {
+      return offers.build(offers.assess(*recorded, options.workspace_limit), Chooser::tuning_record);
+    } catch (const InvalidArgument& error) {
+      log_line(fmt::format("# tuning record passed over: {}", error.what()));
     }
-    const std::string refusal =
-        fmt::format("`{}` cannot serve `{}`: {}", describe(*wanted), to_string(problem), cost.broken.text());
-    if (options.algorithm) throw InvalidArgument("algorithm: " + refusal);
-    log_line("# tuning record passed over: " + refusal);
   }
 
   const Ranking ranking = offers.ranking();
   for (const Candidate& candidate : ranking.candidates) {
-    if (candidate.workspace <= options.workspace_limit) return offers.build(candidate, Chooser::cost_model);
+    if (candidate.workspace <= options.workspace_limit) return offers.build(candidate, ranking.ranked_by);
   }
   std::string reasons;
   for (const Refusal& refusal : ranking.refusals)
     reasons += fmt::format("; {}: {}", refusal.family, refusal.rule.text());
-  throw InvalidArgument(fmt::format("problem: no kernel for {} takes `{}`{}", chip.name, to_string(problem), reasons));
+  refuse("problem: no kernel for {} takes `{}`{}", chip.name, to_string(problem), reasons);
 }
 
 }  // namespace convolt

@@ -15,7 +15,11 @@ struct Choice {
 
 Ranking rank(const Problem& problem, const Chip& chip);
 
-/// The forced algorithm; else a tuning record that the builder accepts; else the cost model's first pick.
+/// An algorithm as a candidate, whether or not its family proposes it. Throws InvalidArgument if the builder refuses
+/// it.
+Candidate assess(const Problem& problem, const Chip& chip, const Algorithm& algorithm);
+
+/// The forced algorithm; else a tuning record that the builder accepts; else the first of the ranking.
 Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& options = {});
 
 }  // namespace convolt

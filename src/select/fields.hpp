@@ -10,6 +10,10 @@
 
 namespace convolt {
 
+/// Tuning records and measurements carry it. Raise it when a field's meaning changes. A new field needs no new version:
+/// what was stored without it gets its default.
+constexpr int fields_version = 1;
+
 struct Field {
   std::string_view name;
   std::variant<int, bool, std::string_view> value;

@@ -9,13 +9,11 @@
 #include "problem/lowering.hpp"
 #include "problem/norm_lowering.hpp"
 #include "runtime/cache.hpp"
+#include "runtime/log.hpp"
 #include "select/fields.hpp"
 
 namespace convolt {
 namespace {
-
-/// Raise it when a key's or a field's meaning changes. A new field needs no new version: old records get its default.
-constexpr int record_version = 1;
 
 // A key holds what decides the fastest algorithm, in lowered terms, so that one layer has one key however it is
 // described. It leaves out the epilogue: a layer tuned alone keeps its record once a bias is fused.
@@ -61,7 +59,7 @@ std::string key_of(const GemmProblem& problem) {
 std::string key_of(const ContractionProblem& problem) { return key_of(gemm_problem(problem)); }
 
 std::string heading(const Problem& problem, const Chip& chip) {
-  return fmt::format("\nconvolt tuning record {}\n{}, {}, {} multiprocessors\n{}\n", record_version, chip.name,
+  return fmt::format("\nconvolt tuning record {}\n{}, {}, {} multiprocessors\n{}\n", fields_version, chip.name,
                      to_string(chip.target), chip.multiprocessors,
                      std::visit([](const auto& one) { return key_of(one); }, problem));
 }
@@ -75,17 +73,14 @@ std::optional<Algorithm> recorded_algorithm(const Problem& problem, const Chip& 
   const auto record = records().find(digest(key));
   if (!record || !record->starts_with(key)) return std::nullopt;
   return parse_algorithm(record->substr(key.size()));
-} catch (const std::exception&) {
+} catch (const std::exception& error) {
+  log_line(fmt::format("# tuning record passed over: {}", error.what()));
   return std::nullopt;
 }
 
 bool record_algorithm(const Problem& problem, const Chip& chip, const Algorithm& algorithm) {
   const std::string key = heading(problem, chip);
-  std::string record = key + std::string(family_of(algorithm));
-  for (const Field& field : fields_of(algorithm)) {
-    std::visit([&](const auto& value) { record += fmt::format(" {}={}", field.name, value); }, field.value);
-  }
-  records().store(digest(key), record + '\n');
+  records().store(digest(key), key + describe(algorithm) + '\n');
   return recorded_algorithm(problem, chip).has_value();
 }
 
