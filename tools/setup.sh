@@ -43,7 +43,7 @@ venv_install() {
 
 step_system() {
   apt_install g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libboost-context-dev \
-    libgtest-dev libgmock-dev
+    libhwy-dev libgtest-dev libgmock-dev
 }
 
 step_python() { venv_install torch==2.11.0 torchvision==0.26.0 timm numpy nanobind==3.1.0 pytest expecttest; }
@@ -74,11 +74,12 @@ step_hiprtc() {
 }
 
 step_bundle() {
-  echo "setup: copying CLI11, xxHash and Boost.Context into deps/"
+  echo "setup: copying CLI11, xxHash, Highway and Boost.Context into deps/"
   mkdir -p deps/include deps/lib
   printf '#include <%s>\n' CLI/CLI.hpp xxhash.h boost/context/{fiber,protected_fixedsize_stack}.hpp |
     c++ -std=c++20 -DXXH_INLINE_ALL -M -x c++ - | grep -oP '/usr/include/\K(CLI/|boost/|xxh)\S+' | sort -u |
     tar -C /usr/include -cf - -T - | tar -C deps/include -xf -
+  cp -r /usr/include/hwy deps/include/
   cp "$(c++ -print-file-name=libboost_context.a)" deps/lib/
 }
 

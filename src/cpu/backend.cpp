@@ -88,7 +88,8 @@ class CpuBackend final : public Backend {
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     void* memory = nullptr;
-    if (posix_memalign(&memory, 256, bytes) != 0) throw OutOfMemory(fmt::format("cpu: cannot allocate {} bytes", bytes));
+    if (posix_memalign(&memory, 256, bytes) != 0)
+      throw OutOfMemory(fmt::format("cpu: cannot allocate {} bytes", bytes));
     return {memory, std::free};
   }
   void copy(void* destination, const void* source, std::size_t bytes) override {

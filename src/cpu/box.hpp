@@ -18,11 +18,17 @@ class Box {
   };
 
   explicit Box(Far far) : far_(far) {}
-  Box(const Box& other) : far_(other.far_), rank_(other.rank_) { std::copy_n(other.axes_.begin(), rank_, axes_.begin()); }
+  Box(const Box& other) : far_(other.far_), rank_(other.rank_) {
+    std::copy_n(other.axes_.begin(), rank_, axes_.begin());
+  }
   Box& operator=(const Box&) = delete;
 
   void add(const CopyAxis& axis) {
     if (axis.size != 1) axes_[rank_++] = axis;
+  }
+
+  void add_between(Index size, Index far_stride, Index near_stride) {
+    add(far_ == Far::source ? CopyAxis{size, far_stride, near_stride} : CopyAxis{size, near_stride, far_stride});
   }
 
   /// Makes every element come from the same one.
@@ -30,7 +36,10 @@ class Box {
     for (CopyAxis& axis : std::span(axes_.data(), rank_)) axis.from = 0;
   }
 
-  /// Both use the box up.
+  /// These use the box up.
+  void copy_between(const Kernels& kernels, std::byte* far, Format format, std::byte* near) {
+    copy(kernels, far_ == Far::source ? Transfer{far, near, format} : Transfer{near, far, Format::word, format});
+  }
   void copy(const Kernels& kernels, Transfer transfer);
   Cycles cycles(const Kernels& kernels, Format source, Format target);
 

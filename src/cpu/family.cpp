@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cpu/norm.hpp"
 #include "cpu/schedule.hpp"
 
 namespace convolt {
@@ -11,8 +12,32 @@ namespace {
 
 /// The newest instructions, with blocks that leave some of the second-level cache for what streams through it.
 CpuAlgorithm usual_algorithm(const Chip& chip) {
-  return {.instructions = best_instruction_set(), .block_kib = std::clamp(chip.shared_per_multiprocessor / 1024 * 5 / 8, 128, 1024)};
+  return {.instructions = best_instruction_set(),
+          .block_kib = std::clamp(chip.shared_per_multiprocessor / 1024 * 5 / 8, 128, 1024)};
 }
+
+constexpr Rule lacks_instructions = "the processor must have the instructions";
+
+class NormFamily final : public Family<CpuAlgorithm> {
+ public:
+  NormFamily(const LoweredNorm& norm, const Chip& chip) : chip_(chip), norm_(norm) {}
+
+  std::vector<CpuAlgorithm> proposals() const override { return {usual_algorithm(chip_)}; }
+
+  Estimate estimate(const CpuAlgorithm& algorithm) const override {
+    if (algorithm.instructions > best_instruction_set()) return {.broken = lacks_instructions};
+    return {.microseconds =
+                3.0 * static_cast<double>(norm_.count() * size_of(norm_.dtype)) / chip_.bytes_per_microsecond};
+  }
+
+  Program build(const CpuAlgorithm& algorithm) const override {
+    return {{normalisation(norm_, algorithm, chip_.multiprocessors)}};
+  }
+
+ private:
+  const Chip& chip_;
+  LoweredNorm norm_;
+};
 
 class ProductFamily final : public Family<CpuAlgorithm> {
  public:
@@ -38,7 +63,7 @@ class ProductFamily final : public Family<CpuAlgorithm> {
   }
 
   Estimate estimate(const CpuAlgorithm& algorithm) const override {
-    if (algorithm.instructions > best_instruction_set()) return {.broken = "the processor must have the instructions"};
+    if (algorithm.instructions > best_instruction_set()) return {.broken = lacks_instructions};
     if (algorithm.swapped && !can_swap()) return {.broken = "a padded or overlapping input cannot be swapped"};
     Estimate estimate;
     for (const Schedule& part : schedules(algorithm)) {
@@ -91,9 +116,14 @@ class ProductFamily final : public Family<CpuAlgorithm> {
 }  // namespace cpu
 
 template <>
-Opened<CpuAlgorithm> open_family<CpuAlgorithm>(const Problem& problem, const Signature& /*signature*/, const Chip& chip) {
+Opened<CpuAlgorithm> open_family<CpuAlgorithm>(const Problem& problem, const Signature& /*signature*/,
+                                               const Chip& chip) {
   if (chip.target.is_gpu()) return Rule("the device must be the CPU");
-  if (std::holds_alternative<NormProblem>(problem)) return Rule("the operation must not be a normalisation");
+  if (const auto* norm = std::get_if<NormProblem>(&problem))
+    return std::make_unique<cpu::NormFamily>(lower(*norm), chip);
+  if (const auto* conv = std::get_if<ConvProblem>(&problem); conv != nullptr && conv->pass == Pass::backward_bias) {
+    return std::make_unique<cpu::NormFamily>(lower_bias_gradient(*conv), chip);
+  }
   return std::make_unique<cpu::ProductFamily>(problem, chip);
 }
 

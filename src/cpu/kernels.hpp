@@ -32,7 +32,7 @@ struct Transfer {
   std::byte* to = nullptr;
   Format source = Format::word;
   Format target = Format::word;
-  Index partner = 0;          // zipped: bytes from the low half to the high one
+  Index partner = 0;         // zipped: bytes from the low half to the high one
   std::uint32_t keep = ~0U;  // zipped: the bits that are not padding
 };
 
@@ -88,6 +88,31 @@ struct Tile {
   std::array<std::array<void (*)(const Multiply&), 2>, 3> multiply;
 };
 
+/// A matrix of a normalisation's elements, whose rows are contiguous. Either its columns or its rows are channels.
+///
+/// With `centred = x - mean`, `y = activation(centred * gain + bias + residual)`. With `g` the gradient before the
+/// activation, `dx = g * gain + centred * slope + offset`.
+struct Sheet {
+  enum Tensor { x, dy, residual, out, dresidual, tensors };  // out is y, or dx if there is a dy
+
+  std::array<std::byte*, tensors> data{};  // null if absent
+  std::array<Index, tensors> row_bytes{};
+  Format format = Format::word;
+  Index rows = 0;
+  Index columns = 0;
+  bool across_channels = false;
+  ActivationFunction activation;
+
+  // For each channel, and readable up to a whole vector.
+  const float* mean = nullptr;
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+  const float* slope = nullptr;  // null, with the offset, if the statistics do not depend on x
+  const float* offset = nullptr;
+  double* sums = nullptr;      // of g, or with no dy of `centred`
+  double* products = nullptr;  // of the same, times `centred`
+};
+
 struct Kernels {
   int lanes;
   bool multiplies_pairs;
@@ -99,6 +124,9 @@ struct Kernels {
   void (*scale)(float* values, Index count, float factor);
   void (*combine)(float* values, const float* others, Index count, Combine how, float coefficient);
   void (*activate)(float* values, Index count, const ActivationFunction& function);
+
+  void (*add_up)(const Sheet& sheet);
+  void (*normalise)(const Sheet& sheet);
 };
 
 template <InstructionSet instructions>

@@ -208,17 +208,6 @@ std::vector<Product> conv_products(const LoweredConv& conv) {
   return {loops.with_channels()};
 }
 
-/// The product of dy with ones.
-Product bias_gradient(const ConvProblem& problem) {
-  Product product{.tensors = {{0, problem.dtype}, {ProductTensor::ones}, {1, problem.dtype}}};
-  for (std::size_t axis = 0; axis < problem.y.sizes.size(); ++axis) {
-    product.loops.push_back({.role = axis == 1 ? Role::group : Role::step,
-                             .extent = problem.y.sizes[axis],
-                             .strides = {problem.y.strides[axis], 0, axis == 1 ? 1 : 0}});
-  }
-  return simplified(product);
-}
-
 Product gemm_product(const GemmProblem& problem) {
   const GemmForm form = reduce(problem);
   Product product{.epilogue = problem.epilogue};
@@ -239,7 +228,8 @@ Product gemm_product(const GemmProblem& problem) {
       tensor.offset = 0;
       tensor.locate = [operand, axes, slot](std::span<const Index> iterations) {
         Step place = operand.origin;
-        for (std::size_t axis = 0; axis < axes.size(); ++axis) place = place + axes[axis].steps[slot] * iterations[axis];
+        for (std::size_t axis = 0; axis < axes.size(); ++axis)
+          place = place + axes[axis].steps[slot] * iterations[axis];
         return operand.locate(place);
       };
     }
@@ -261,10 +251,7 @@ bool Product::is_strided() const {
 }
 
 std::vector<Product> products_of(const Problem& problem) {
-  if (const auto* conv = std::get_if<ConvProblem>(&problem)) {
-    if (conv->pass == Pass::backward_bias) return {bias_gradient(*conv)};
-    return conv_products(lower(*conv));
-  }
+  if (const auto* conv = std::get_if<ConvProblem>(&problem)) return conv_products(lower(*conv));
   if (const auto* gemm = std::get_if<GemmProblem>(&problem)) return {gemm_product(*gemm)};
   return {gemm_product(gemm_problem(std::get<ContractionProblem>(problem)))};
 }
@@ -273,7 +260,8 @@ Product swapped(Product product) {
   std::swap(product.tensors[a], product.tensors[b]);
   for (Loop& loop : product.loops) {
     std::swap(loop.strides[a], loop.strides[b]);
-    if (loop.role == Role::row || loop.role == Role::column) loop.role = loop.role == Role::row ? Role::column : Role::row;
+    if (loop.role == Role::row || loop.role == Role::column)
+      loop.role = loop.role == Role::row ? Role::column : Role::row;
   }
   return simplified(product);
 }

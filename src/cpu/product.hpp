@@ -33,9 +33,7 @@ struct Window {
 };
 
 struct ProductTensor {
-  static constexpr int ones = -2;
-
-  int operand = 0;  // index into operands(problem), or `ones`
+  int operand = 0;  // index into operands(problem)
   DataType dtype = DataType::f32;
   Index offset = 0;  // elements
   /// Only for a tensor that strides cannot describe: the offset at each loop's iteration, or none in padding.
@@ -52,7 +50,8 @@ struct Product {
   bool is_strided() const;
 };
 
-/// Products that together write each output once. For a valid problem, other than a normalisation, with an output.
+/// Products that together write each output once. For a valid problem, other than a normalisation or a bias gradient,
+/// with an output.
 std::vector<Product> products_of(const Problem& problem);
 
 /// With A and B, and rows and columns, exchanged. For a product with no windows.

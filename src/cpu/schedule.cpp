@@ -14,14 +14,17 @@ using Gap = StagedAxis::Gap;
 
 double real(Index value) { return static_cast<double>(value); }
 
-double filled_share(Index extent, Index unit) { return real(extent) / real(round_up(std::max<Index>(extent, 1), unit)); }
+double filled_share(Index extent, Index unit) {
+  return real(extent) / real(round_up(std::max<Index>(extent, 1), unit));
+}
 
 /// Makes the loop that best fills a vector the last group. False if there is none.
 bool give_lanes(Product& product, Role role, int lanes) {
   std::vector<Loop>& loops = product.loops;
   const auto merit = [&](const Loop& loop) {
     const bool fits = loop.role == role && (loop.window < 0 || loop.scale == 1);
-    return fits ? filled_share(loop.extent, lanes) * (loop.strides[a] == 1 ? 1.5 : 1) * (loop.strides[e] == 1 ? 1.2 : 1) : 0;
+    return fits ? filled_share(loop.extent, lanes) * (loop.strides[a] == 1 ? 1.5 : 1) * (loop.strides[e] == 1 ? 1.2 : 1)
+                : 0;
   };
   const auto best = std::ranges::max_element(loops, {}, merit);
   if (best == loops.end() || merit(*best) == 0) return false;
@@ -59,7 +62,8 @@ class Layouts {
   Staging of_a() const {
     std::vector<StagedAxis> axes;
     for (const Window& window : product_.windows) {
-      axes.push_back({.size = window.size, .stride = window.stride * size_of(product_.tensors[a].dtype), .origin = window.origin});
+      axes.push_back(
+          {.size = window.size, .stride = window.stride * size_of(product_.tensors[a].dtype), .origin = window.origin});
     }
     for (int index = 0; const Loop& loop : product_.loops) {
       if (loop.window >= 0) {
@@ -74,7 +78,8 @@ class Layouts {
     const auto has_lanes = [&](const StagedAxis& axis) {
       return schedule_.lanes != Lanes::columns && axis.walkers[0].loop == schedule_.last(Role::group);
     };
-    std::ranges::stable_sort(axes, {}, [&](const StagedAxis& axis) { return std::pair(has_lanes(axis), -std::abs(axis.stride)); });
+    std::ranges::stable_sort(
+        axes, {}, [&](const StagedAxis& axis) { return std::pair(has_lanes(axis), -std::abs(axis.stride)); });
     for (StagedAxis& axis : axes) axis.gap = Gap::skew;
     if (has_lanes(axes.back())) axes[axes.size() - 2].gap = Gap::vector;
     return staging(a, axes);
@@ -94,7 +99,8 @@ class Layouts {
     const bool group_inside = schedule_.lanes != Lanes::columns;
     add(0, group_inside ? group - 1 : group, Gap::skew);
     add(schedule_.first(down), schedule_.last(down), has_group ? Gap::vector : Gap::none);
-    add(schedule_.first(Role::column), schedule_.last(Role::column), group_inside && has_group ? Gap::vector : Gap::none);
+    add(schedule_.first(Role::column), schedule_.last(Role::column),
+        group_inside && has_group ? Gap::vector : Gap::none);
     if (group_inside && has_group) add(group, group, Gap::none);
     return staging(slot, axes);
   }
@@ -103,7 +109,9 @@ class Layouts {
   /// A pair is two neighbours, or the same place in each half of a window, whose block then holds nothing twice.
   StagedAxis axis_of(int slot, int index) const {
     const Loop& loop = product_.loops[index];
-    StagedAxis axis{.size = loop.extent, .stride = loop.strides[slot] * size_of(product_.tensors[slot].dtype), .source = loop.source};
+    StagedAxis axis{.size = loop.extent,
+                    .stride = loop.strides[slot] * size_of(product_.tensors[slot].dtype),
+                    .source = loop.source};
     axis.walkers[0].loop = index;
     if (index == schedule_.paired) {
       axis.partner = loop.window >= 0 ? loop.extent / 2 : 1;
@@ -135,7 +143,8 @@ bool can_write_in_place(const Schedule& schedule) {
   const Product& product = schedule.product;
   const Epilogue& epilogue = product.epilogue;
   if (schedule.splits > 1 || !product.is_strided() || product.extent(Role::step) == 0) return false;
-  if (epilogue.alpha != 1 || epilogue.activation.kind != Activation::identity || epilogue.terms.size() > 1) return false;
+  if (epilogue.alpha != 1 || epilogue.activation.kind != Activation::identity || epilogue.terms.size() > 1)
+    return false;
   if (!epilogue.terms.empty()) {
     const auto varies = [](const Loop& loop) { return loop.role == Role::row && loop.strides[first_d] != 0; };
     if (epilogue.terms[0].combine != Combine::add || epilogue.terms[0].coefficient != 1 ||
@@ -156,7 +165,11 @@ bool can_write_in_place(const Schedule& schedule) {
 class BlockSearch {
  public:
   BlockSearch(Schedule& schedule, const CpuAlgorithm& algorithm, int threads)
-      : schedule_(schedule), blocks_(schedule.blocks), budget_(1024.0 * algorithm.block_kib), splits_(algorithm.splits), threads_(threads) {
+      : schedule_(schedule),
+        blocks_(schedule.blocks),
+        budget_(1024.0 * algorithm.block_kib),
+        splits_(algorithm.splits),
+        threads_(threads) {
     for (int loop = 0; const Loop& whole : schedule.product.loops) {
       const bool one_at_a_time = loop < schedule.last(Role::group);
       blocks_.push_back(one_at_a_time ? 1 : std::max<Index>(whole.extent, 1));
@@ -203,7 +216,8 @@ class BlockSearch {
       const Cost cost = blocks_[loop] < old ? evaluate() : now;
       const double freed = std::max(std::log(now.bytes / cost.bytes), 1e-6);
       const double price = (std::max(std::log(cost.cycles / now.cycles), 0.0) + 1e-3) / freed;
-      if (std::exchange(blocks_[loop], old) < old && price < best_price) std::tie(best, best_price) = std::pair(loop, price);
+      if (std::exchange(blocks_[loop], old) < old && price < best_price)
+        std::tie(best, best_price) = std::pair(loop, price);
     }
     if (best >= 0) blocks_[best] = scaled(best, 0.5);
     return best >= 0;
@@ -262,18 +276,23 @@ class BlockSearch {
     // A block that the next task needs too is staged once.
     const Index row_blocks = schedule.block_count(Role::row);
     const double b_uses = step_blocks == 1 ? std::min(own_tasks, real(row_blocks)) : 1;
-    const double a_uses = step_blocks == 1 && row_blocks == 1 ? std::min(own_tasks, real(schedule.block_count(Role::column))) : 1;
+    const double a_uses =
+        step_blocks == 1 && row_blocks == 1 ? std::min(own_tasks, real(schedule.block_count(Role::column))) : 1;
     const double sums = schedule.stagings[e].bytes();
     const double per_share = moved(a, schedule.reads_in_place) / a_uses + moved(b, false) / b_uses + multiply_cycles();
     const double per_task = shares * per_share + moved(e, schedule.writes_in_place);
-    const double gathering = schedule.splits > 1 ? real(ceil_div(schedule.tasks(), threads_) * schedule.splits) * sums / 8 : 0;
+    const double gathering =
+        schedule.splits > 1 ? real(ceil_div(schedule.tasks(), threads_) * schedule.splits) * sums / 8 : 0;
     constexpr double waking_threads = 6000;
 
     const bool holds_sums = !schedule.writes_in_place || step_blocks > 1;
     const bool holds_terms = !schedule.writes_in_place && !schedule.product.epilogue.terms.empty();
-    const double tables = 8 * (3 * real(schedule.count(Role::row, blocks_)) + real(schedule.count(Role::step, blocks_)));
+    const double tables =
+        8 * (3 * real(schedule.count(Role::row, blocks_)) + real(schedule.count(Role::step, blocks_)));
     return {.bytes = schedule.stagings[a].bytes() + schedule.stagings[b].bytes() + tables +
-                     sums * (holds_terms ? 2 : holds_sums ? 1 : 0.25),
+                     sums * (holds_terms  ? 2
+                             : holds_sums ? 1
+                                          : 0.25),
             .cycles = own_tasks * per_task + gathering + (tasks > 1 ? waking_threads : 0) + tables / 8};
   }
 
@@ -310,7 +329,8 @@ Panel Schedule::panel(Index vectors, Index rows) const {
   Panel best;
   for (const Tile& tile : kernels->tiles) {
     if (tile.columns != width) continue;
-    const double issue = std::max<double>(tile.rows * tile.columns, 1.15 * (tile.rows * loads_per_row + tile.columns)) / 2;
+    const double issue =
+        std::max<double>(tile.rows * tile.columns, 1.15 * (tile.rows * loads_per_row + tile.columns)) / 2;
     const double cycles = std::max(issue, latency) * real(ceil_div(rows, tile.rows));
     if (best.tile == nullptr || cycles < best.cycles_per_step) best = {&tile, cycles};
   }
@@ -345,7 +365,8 @@ Schedule schedule(Product product, const CpuAlgorithm& algorithm, int threads) {
 
   const Layouts layouts(schedule);
   schedule.stagings.push_back(layouts.of_a());
-  for (int slot = b; slot < std::ssize(schedule.product.tensors); ++slot) schedule.stagings.push_back(layouts.of_matrix(slot));
+  for (int slot = b; slot < std::ssize(schedule.product.tensors); ++slot)
+    schedule.stagings.push_back(layouts.of_matrix(slot));
   if (schedule.paired >= 0) {
     Index& extent = schedule.product.loops[schedule.paired].extent;
     extent = ceil_div(extent, 2);

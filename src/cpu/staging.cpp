@@ -17,7 +17,11 @@ double rounded_up(double bytes, double multiple) { return std::ceil(bytes / mult
 }  // namespace
 
 Staging::Staging(const Kernels& kernels, ProductTensor tensor, std::vector<StagedAxis> axes, std::size_t loops)
-    : kernels_(&kernels), tensor_(std::move(tensor)), axes_(std::move(axes)), spans_(axes_.size()), loop_strides_(loops) {}
+    : kernels_(&kernels),
+      tensor_(std::move(tensor)),
+      axes_(std::move(axes)),
+      spans_(axes_.size()),
+      loop_strides_(loops) {}
 
 void Staging::shape(std::span<const Index> counts) {
   constexpr double too_large = 0x1p40;  // the search for a block size starts from whole tensors
@@ -45,7 +49,8 @@ void Staging::shape(std::span<const Index> counts) {
     span.length = reach / span.pitch + 1;
     span.stride = stride + (skewed ? static_cast<Index>(cache_line) : 0);
     for (const auto [loop, scale] : axis.walkers) {
-      if (loop >= 0) loop_strides_[loop] = bytes < too_large ? span.stride * (scale / span.pitch) : 0;
+      if (loop >= 0)
+        loop_strides_[loop] = bytes < too_large ? span.stride * (counts[loop] > 1 ? scale / span.pitch : 1) : 0;
     }
     bytes = (bytes + (skewed ? cache_line : 0)) * static_cast<double>(span.length);
     room = (room + (may_skew && room >= crowded ? cache_line : 0)) * static_cast<double>(span.length);
@@ -64,8 +69,7 @@ Box::Cycles Staging::cycles(Box::Far far) const {
   Box box(far);
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     const Span& span = spans_[axis];
-    const Index stride = axes_[axis].stride * span.pitch;
-    box.add(far == Box::Far::source ? CopyAxis{span.length, stride, span.stride} : CopyAxis{span.length, span.stride, stride});
+    box.add_between(span.length, axes_[axis].stride * span.pitch, span.stride);
   }
   if (far == Box::Far::source) return box.cycles(*kernels_, source_format(), Format::word);
   return box.cycles(*kernels_, Format::word, format_of(tensor_.dtype));
@@ -92,8 +96,11 @@ void Staging::read_from(std::size_t axis, std::span<const Index> first, Box box,
   const StagedAxis& whole = axes_[axis];
   const Span& span = spans_[axis];
   const Index start = start_of(axis, first);
-  const auto reaching = [&](Index index) { return std::clamp<Index>(ceil_div(index - start, span.pitch), 0, span.length); };
-  std::array cuts{reaching(-whole.partner), reaching(0), reaching(whole.size - whole.partner), reaching(whole.size), span.length};
+  const auto reaching = [&](Index index) {
+    return std::clamp<Index>(ceil_div(index - start, span.pitch), 0, span.length);
+  };
+  std::array cuts{reaching(-whole.partner), reaching(0), reaching(whole.size - whole.partner), reaching(whole.size),
+                  span.length};
   if (cuts[1] > cuts[2]) std::swap(cuts[1], cuts[2]);
 
   for (Index begin = 0; const Index end : cuts) {
@@ -122,7 +129,8 @@ void Staging::read_from(std::size_t axis, std::span<const Index> first, Box box,
 }
 
 /// Calls `act(bytes into the block, bytes into the tensor)` for each element, for a tensor that has no strides.
-void Staging::each_located(std::span<const Index> first, const std::function<void(Index, std::optional<Index>)>& act) const {
+void Staging::each_located(std::span<const Index> first,
+                           const std::function<void(Index, std::optional<Index>)>& act) const {
   std::vector<Index> iterations(first.size());
   const auto walk = [&](const auto& self, std::size_t axis, Index place) -> void {
     if (axis == axes_.size()) {
@@ -139,10 +147,12 @@ void Staging::each_located(std::span<const Index> first, const std::function<voi
 
 void Staging::read(const std::byte* tensor, std::span<const Index> first, std::byte* block) const {
   const Format format = source_format();
-  if (!tensor_.locate) return read_from(0, first, Box(Box::Far::source), {.from = tensor, .to = block, .source = format});
+  if (!tensor_.locate)
+    return read_from(0, first, Box(Box::Far::source), {.from = tensor, .to = block, .source = format});
   each_located(first, [&](Index place, std::optional<Index> offset) {
     std::memset(block + place, 0, word_bytes);
-    if (offset) Box(Box::Far::source).copy(*kernels_, {.from = tensor + *offset, .to = block + place, .source = format});
+    if (offset)
+      Box(Box::Far::source).copy(*kernels_, {.from = tensor + *offset, .to = block + place, .source = format});
   });
 }
 
@@ -150,7 +160,8 @@ void Staging::write(const std::byte* block, std::span<const Index> first, std::b
   const Format format = format_of(tensor_.dtype);
   if (tensor_.locate) {
     return each_located(first, [&](Index place, std::optional<Index> offset) {
-      if (offset) Box(Box::Far::target).copy(*kernels_, {.from = block + place, .to = tensor + *offset, .target = format});
+      if (offset)
+        Box(Box::Far::target).copy(*kernels_, {.from = block + place, .to = tensor + *offset, .target = format});
     });
   }
   Box box(Box::Far::target);

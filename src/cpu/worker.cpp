@@ -77,9 +77,7 @@ class Worker {
   }
 
   std::byte* tensor(int slot) const {
-    static float one = 1;
     const ProductTensor& tensor = product_.tensors[slot];
-    if (tensor.operand == ProductTensor::ones) return reinterpret_cast<std::byte*>(&one);
     return static_cast<std::byte*>(bindings_[{tensor.operand, tensor.offset * size_of(tensor.dtype)}]);
   }
 
@@ -176,7 +174,9 @@ class Worker {
     const Index groups = schedule_.count(Role::group, counts_);
     Multiply task{.a = schedule_.reads_in_place ? in_place(a) : a_,
                   .b = b_,
-                  .addend = biased ? term_ : from_zero ? nullptr : sums_,
+                  .addend = biased      ? term_
+                            : from_zero ? nullptr
+                                        : sums_,
                   .out = to_tensor ? in_place(e) : sums_,
                   .format = to_tensor ? format_of(product_.tensors[e].dtype) : Format::word,
                   .rows = a_rows_,

@@ -48,7 +48,8 @@ class Copier {
 
   static HWY_INLINE Floats read(const Transfer& transfer, const std::byte* from, int count = lanes) {
     const Floats first = load<source>(from, count);
-    if constexpr (source == Format::zipped) return zip(first, load<source>(from + transfer.partner, count), transfer.keep);
+    if constexpr (source == Format::zipped)
+      return zip(first, load<source>(from + transfer.partner, count), transfer.keep);
     return first;
   }
 
@@ -60,7 +61,8 @@ class Copier {
       return hn::ConcatEven(floats, high, load<source>(from, lanes_for(2 * count - 1)));
     }
     std::byte elements[vector_bytes] = {};
-    for (int lane = 0; lane < count; ++lane) std::memcpy(elements + lane * source_bytes, from + lane * stride, source_bytes);
+    for (int lane = 0; lane < count; ++lane)
+      std::memcpy(elements + lane * source_bytes, from + lane * stride, source_bytes);
     return load<source>(elements);
   }
 
@@ -68,7 +70,8 @@ class Copier {
     if (stride == target_bytes) return store<target>(value, to, count);
     std::byte elements[vector_bytes];
     store<target>(value, elements);
-    for (int lane = 0; lane < count; ++lane) std::memcpy(to + lane * stride, elements + lane * target_bytes, target_bytes);
+    for (int lane = 0; lane < count; ++lane)
+      std::memcpy(to + lane * stride, elements + lane * target_bytes, target_bytes);
   }
 
   void straight(const CopyPlane& plane) const {

@@ -1,6 +1,7 @@
 // The table of vector kernels. The build compiles this file once for each instruction set.
 #include "cpu/vector/copy.hpp"
 #include "cpu/vector/multiply.hpp"
+#include "cpu/vector/norm.hpp"
 #include "cpu/vector/pointwise.hpp"
 
 namespace convolt::cpu {
@@ -15,7 +16,9 @@ const Kernels& kernels_built_for<InstructionSet::CONVOLT_INSTRUCTIONS>() {
                                    .copy = built::copy,
                                    .scale = built::scale,
                                    .combine = built::combine,
-                                   .activate = built::activate};
+                                   .activate = built::activate,
+                                   .add_up = built::add_up,
+                                   .normalise = built::normalise};
   return kernels;
 }
 

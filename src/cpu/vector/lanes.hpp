@@ -145,6 +145,22 @@ HWY_INLINE Floats broadcast_word(const std::byte* from) {
   return splat(value);
 }
 
+HWY_INLINE void add_to_doubles(Floats value, double* sums) {
+  constexpr hn::Repartition<double, decltype(floats)> doubles;
+  constexpr hn::Half<decltype(floats)> half;
+  const auto add = [&](auto part, double* to) {
+    hn::StoreU(hn::LoadU(doubles, to) + hn::PromoteTo(doubles, part), doubles, to);
+  };
+  add(hn::LowerHalf(half, value), sums);
+  add(hn::UpperHalf(half, value), sums + lanes / 2);
+}
+
+/// Calls `act(first, count)` for the vectors of [begin, end); the count is a constant for all but the last.
+HWY_INLINE void each_vector(Index begin, Index end, auto&& act) {
+  for (; begin + lanes <= end; begin += lanes) act(begin, lanes);
+  if (begin < end) act(begin, static_cast<int>(end - begin));
+}
+
 /// Calls `act.template operator()<format>()` for a format that tensors have.
 HWY_INLINE void with_format(Format format, auto&& act) {
   switch (format) {

@@ -53,7 +53,8 @@ class Sums {
     do {
       Floats right[columns];
 #pragma GCC unroll 4
-      for (int column = 0; column < columns; ++column) right[column] = fetch<along != Lanes::rows>(b + column * b_column);
+      for (int column = 0; column < columns; ++column)
+        right[column] = fetch<along != Lanes::rows>(b + column * b_column);
 #pragma GCC unroll 16
       for (int row = 0; row < rows; ++row) {
         const Floats left = fetch<along != Lanes::columns>(row_starts[row] + *step);
@@ -121,12 +122,13 @@ void multiply(const Multiply& task) {
       sums.template add_products<along, pairs>(task, task.a + repeat * task.repeat.a, task.rows + row,
                                                task.b + repeat * task.repeat.b);
       const int last_lanes = along == Lanes::columns || repeat + 1 == task.repeats ? task.last_lanes : lanes;
-      sums.finish(task, {.addend = task.addend ? task.addend + row * task.addend_row + repeat * task.repeat.addend : nullptr,
-                         .out = task.out + repeat * task.repeat.out,
-                         .out_rows = task.out_rows + row,
-                         .rows = static_cast<int>(std::min<Index>(rows, task.row_count - row)),
-                         .lanes = along == Lanes::columns ? lanes : last_lanes,
-                         .last_lanes = last_lanes});
+      sums.finish(task,
+                  {.addend = task.addend ? task.addend + row * task.addend_row + repeat * task.repeat.addend : nullptr,
+                   .out = task.out + repeat * task.repeat.out,
+                   .out_rows = task.out_rows + row,
+                   .rows = static_cast<int>(std::min<Index>(rows, task.row_count - row)),
+                   .lanes = along == Lanes::columns ? lanes : last_lanes,
+                   .last_lanes = last_lanes});
     }
   }
 }

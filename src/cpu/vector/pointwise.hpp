@@ -40,31 +40,58 @@ inline Floats tanh(Floats x) {
   return hn::IfThenElse(hn::Abs(x) < splat(0.25F), near_zero, hn::CopySign((splat(1) - small) / (splat(1) + small), x));
 }
 
+inline Floats normal_density(Floats x) { return splat(0.39894228F) * decay(splat(-0.5F) * x * x); }
+
 /// The standard normal distribution function, by Abramowitz and Stegun's 26.2.17.
 inline Floats normal_below(Floats x) {
   const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1));
   const Floats series = polynomial(t, 1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F, 0.F);
-  const Floats tail = splat(0.39894228F) * decay(splat(-0.5F) * x * x) * series;
+  const Floats tail = normal_density(x) * series;
   return hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+}
+
+[[gnu::noinline]] inline Floats smoothly_activated(Floats x, Activation kind) {
+  if (kind == Activation::tanh) return tanh(x);
+  if (kind == Activation::gelu) return x * normal_below(x);
+  return kind == Activation::silu ? x * sigmoid(x) : sigmoid(x);
+}
+
+[[gnu::noinline]] inline Floats smooth_slope(Floats x, Activation kind) {
+  if (kind == Activation::gelu) return hn::MulAdd(x, normal_density(x), normal_below(x));
+  const Floats value = kind == Activation::tanh ? tanh(x) : sigmoid(x);
+  if (kind == Activation::tanh) return hn::NegMulAdd(value, value, splat(1));
+  return value * (kind == Activation::silu ? hn::MulAdd(x, splat(1) - value, splat(1)) : splat(1) - value);
 }
 
 HWY_INLINE Floats activated(Floats x, const ActivationFunction& function) {
   switch (function.kind) {
-    case Activation::identity: break;
+    case Activation::identity: return x;
     case Activation::relu: return hn::IfThenZeroElse(x < splat(0), x);
     case Activation::leaky_relu: return hn::IfThenElse(x < splat(0), x * splat(function.low), x);
     case Activation::clamp: return clamp(x, function.low, function.high);
-    case Activation::sigmoid: return sigmoid(x);
-    case Activation::tanh: return tanh(x);
-    case Activation::silu: return x * sigmoid(x);
-    case Activation::gelu: return x * normal_below(x);
     case Activation::hard_swish: return x * clamp(x + splat(3), 0, 6) * splat(1.F / 6);
+    default: return smoothly_activated(x, function.kind);
   }
-  return x;
+}
+
+/// The gradient before an activation whose input was `x`. At a kink it is PyTorch's.
+HWY_INLINE Floats pulled_back(Floats x, Floats dy, const ActivationFunction& function) {
+  switch (function.kind) {
+    case Activation::identity: return dy;
+    case Activation::relu: return hn::IfThenZeroElse(x <= splat(0), dy);
+    case Activation::leaky_relu: return hn::IfThenElse(x > splat(0), dy, dy * splat(function.low));
+    case Activation::clamp: return hn::IfThenZeroElse(hn::Or(x <= splat(function.low), x >= splat(function.high)), dy);
+    case Activation::hard_swish: {
+      const Floats between = dy * hn::MulAdd(x, splat(1.F / 3), splat(0.5F));
+      return hn::IfThenZeroElse(x <= splat(-3), hn::IfThenElse(x >= splat(3), dy, between));
+    }
+    default: return dy * smooth_slope(x, function.kind);
+  }
 }
 
 HWY_INLINE void transform(float* values, Index count, auto&& function) {
-  for (Index at = 0; at < count; at += lanes) hn::StoreU(function(hn::LoadU(floats, values + at), at), floats, values + at);
+  for (Index at = 0; at < count; at += lanes)
+    hn::StoreU(function(hn::LoadU(floats, values + at), at), floats, values + at);
 }
 
 inline void scale(float* values, Index count, float factor) {
