@@ -36,3 +36,4 @@ set_tests_properties(builder_names_the_broken_rule PROPERTIES
   PASS_REGULAR_EXPRESSION "each group must have one channel")
 
 add_dependencies(test_cli convolt_cli)
+target_link_libraries(test_cpu PRIVATE OpenMP::OpenMP_CXX)

@@ -1,0 +1,156 @@
+// What the CPU device promises beyond conformance: every instruction set, any blocks, and its threads.
+#include <gtest/gtest.h>
+#include <omp.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "convolt/convolt.hpp"
+#include "cpu/kernels.hpp"
+#include "support/layers.hpp"
+
+namespace convolt::test {
+namespace {
+
+const Device processor;
+
+class EachInstructionSet : public testing::TestWithParam<InstructionSet> {
+ protected:
+  void SetUp() override {
+    if (GetParam() > cpu::best_instruction_set()) GTEST_SKIP() << "this processor lacks the instructions";
+  }
+
+  /// Every candidate; small blocks and splits take a small problem down the paths of a large one.
+  void add(const Problem& problem, CheckOptions check = {}) {
+    std::vector<Algorithm> algorithms = trials.candidates(problem);
+    for (Algorithm& algorithm : algorithms) {
+      auto* own = std::get_if<CpuAlgorithm>(&algorithm);
+      if (own == nullptr) continue;
+      own->instructions = GetParam();
+      own->block_kib = random.pick({4, 16, 64, 512});
+      if (own->splits > 1) own->splits = random.pick({2, 3, 7});
+    }
+    trials.chip.multiprocessors = random.pick({1, 2, 5, 16});
+    check.effort = 1e6;
+    trials.add(problem, algorithms, check);
+  }
+
+  Random random{static_cast<std::uint64_t>(GetParam())};
+  Trials trials{processor, 1};
+};
+
+TEST_P(EachInstructionSet, ConvolutionsAreRight) {
+  for (int index = 0; index < scaled(90); ++index) {
+    Layer layer = random_layer(random, index);
+    layer.views = random.one_in(3);
+    if (random.one_in(3)) layer.epilogue = random_epilogue(random);
+    add(random_problem(random, layer, 3e6), {.data = random.one_in(2) ? Data::integer : Data::real});
+  }
+  trials.expect_right();
+}
+
+TEST_P(EachInstructionSet, ContractionsAndNormsAreRightInEachType) {
+  for (const DataType dtype : {DataType::f32, DataType::bf16, DataType::f16}) {
+    for (const char* line :
+         {"einsum a=mk b=nk out=mn extents=m:45,n:70,k:301", "einsum a=km b=kn out=nm extents=m:45,n:70,k:300",
+          "einsum a=ikc b=jkc out=ijc extents=i:13,j:9,k:22,c:35", "batchnorm shape=9x37x31x29",
+          "batchnorm shape=9x37x31x29 layout=nchw activation=gelu residual=1", "batchnorm shape=20x2100",
+          "batchnorm shape=3x200x70 y_strides=14000x70x1", "groupnorm shape=5x60x700 groups=4 activation=silu",
+          "instancenorm shape=5x6x30x70 layout=nchw", "batchnorm shape=40x20x9x7 mode=per_activation"}) {
+      for (const ListedProblem& listed : parse_line(line, {.dtype = dtype})) add(listed.problem);
+    }
+  }
+  trials.expect_right();
+}
+
+TEST_P(EachInstructionSet, NanAndInfinityAreKeptAndNotSpread) {
+  for (const DataType dtype : {DataType::bf16, DataType::f16}) {
+    for (const char* line : {"conv n=2 c=19 k=19 groups=19 input=9x21 filter=3 pad=1 pass=fwd",
+                             "conv n=2 c=20 k=20 groups=5 input=9x21 filter=3 pad=1 pass=fwd",
+                             "conv n=2 c=3 k=19 input=9x21 filter=3 pass=fwd,wrw", "batchnorm shape=4x19x9"}) {
+      for (const ListedProblem& listed : parse_line(line, {.dtype = dtype})) add(listed.problem, {.non_finite = 0});
+    }
+  }
+  trials.expect_right();
+}
+
+INSTANTIATE_TEST_SUITE_P(, EachInstructionSet,
+                         testing::Values(InstructionSet::baseline, InstructionSet::avx2, InstructionSet::avx512,
+                                         InstructionSet::avx512_bf16),
+                         [](const auto& info) { return std::string(name_of(info.param)); });
+
+using Operands = std::vector<std::vector<float>>;
+
+/// Runs a problem in f32 on fixed data, and returns every operand.
+Operands run_with(int threads, const Plan& plan) {
+  Random random(7);
+  Operands data;
+  std::vector<const void*> addresses;
+  for (const Operand& operand : operands(plan.problem())) {
+    for (float& value : data.emplace_back(operand.view.span()))
+      value = static_cast<float>(random.between(1, 9999)) / 997;
+    addresses.push_back(data.back().data());
+  }
+  const Buffer workspace(processor, plan.workspace_size());
+  omp_set_num_threads(threads);
+  plan.run(addresses, workspace.data());
+  return data;
+}
+
+Plan large_plan() { return {parse_problem("conv n=1 c=32 k=32 input=60x60 filter=3 pass=fwd"), processor}; }
+
+TEST(Threads, AnyNumberGivesTheSameBits) {
+  for (const char* line : {"conv n=2 c=24 k=40 input=30x30 filter=3 pad=1", "batchnorm shape=4x24x30x30",
+                           "conv n=2 c=24 k=24 groups=24 input=30x30 filter=5 stride=2 pass=fwd,bwd,wrw,bias",
+                           "groupnorm shape=4x24x30x30 groups=3 layout=nchw"}) {
+    for (const ListedProblem& listed : parse_line(line)) {
+      for (const Candidate& candidate : rank(listed.problem, processor).candidates) {
+        const Plan plan(listed.problem, processor, {.algorithm = candidate.algorithm});
+        const Operands alone = run_with(1, plan);
+        for (const int threads : {2, 3, 7}) {
+          EXPECT_TRUE(run_with(threads, plan) == alone) << to_string(listed.problem) << ", " << threads << " threads";
+        }
+      }
+    }
+  }
+}
+
+/// OpenMP keeps a pool for each thread that calls it, so a new thread's run shows how many it was given.
+std::ptrdiff_t threads_started_by_a_run(int threads) {
+  const auto alive = [] {
+    return std::set<std::filesystem::path>(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  std::ptrdiff_t started = 0;
+  std::thread([&] {
+    const auto before = alive();
+    run_with(threads, large_plan());
+    started = std::ranges::count_if(alive(), [&](const auto& thread) { return !before.contains(thread); });
+  }).join();
+  return started;
+}
+
+TEST(Threads, FollowOpenMpsSetting) {
+  EXPECT_EQ(threads_started_by_a_run(1), 0);
+  if (std::thread::hardware_concurrency() > 1) {
+    EXPECT_EQ(threads_started_by_a_run(3), 2);
+  }
+}
+
+TEST(Threads, AForkedChildGivesTheSameBits) {
+  const Plan plan = large_plan();
+  const Operands parents = run_with(2, plan);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(run_with(2, plan) == parents ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace convolt::test
