@@ -15,7 +15,7 @@ inline constexpr int wave_size = target.wave_size();
 #include "runtime/simulator/isa.cuh"
 #elif defined(__HIPCC_RTC__)
 #include "tile/isa/amdgcn.cuh"
-#include "tile/isa/tma_names.cuh"
+#include "tile/isa/nvidia_names.cuh"
 #else
 #include "tile/isa/ptx.cuh"
 #include "tile/isa/tma.cuh"

@@ -1,7 +1,7 @@
 // The simulator's side of tile/isa/: the same functions, as calls into the library, where their models live.
 #pragma once
 
-#include "tile/isa/tma_names.cuh"
+#include "tile/isa/nvidia_names.cuh"
 
 namespace convolt::sim {
 

@@ -1,10 +1,12 @@
-// The functions of tma.cuh, declared alone. Where there is no copy engine, a kernel's discarded branches still name
-// them.
+// Instructions that only NVIDIA has, declared alone: on other targets, a kernel's discarded branches still name them.
 #pragma once
 
 #include "tile/base.cuh"
 
 namespace convolt::tile {
+
+template <int count, bool transposed>
+Vector<u32, count> ldmatrix(const void* row);
 
 void barrier_init(void* barrier, int arrivals);
 void barrier_arrive(void* barrier);
