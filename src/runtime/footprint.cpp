@@ -3,17 +3,23 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "convolt/names.hpp"
 
 namespace convolt {
 namespace {
 
-/// A kernel multiplies on the matrix units only through the headers that wrap them.
+/// A kernel reaches the matrix units only through an atom's `multiply`, or through the wgmma in its prelude.
 std::string instruction(const Kernel& kernel, DataType type, Target target) {
-  const auto headers = source_of(kernel, target, false).headers;
+  const auto calls_atom = [](const auto& header) {
+    return header.first.starts_with("families/") && header.second.find("::multiply(") != std::string_view::npos;
+  };
   const bool amd = target.vendor == Vendor::amd;
-  if (headers.contains("tile/isa/wgmma.cuh")) return fmt::format("wgmma.{}", name_of(type));
-  if (!headers.contains("tile/atom.cuh") || !has_matrix_cores(target, type)) return amd ? "v_fma_f32" : "fma.f32";
+  if (kernel.prelude.find("wgmma") != std::string::npos) return fmt::format("wgmma.{}", name_of(type));
+  if (!has_matrix_cores(target, type) || std::ranges::none_of(source_of(kernel, target, false).headers, calls_atom)) {
+    return amd ? "v_fma_f32" : "fma.f32";
+  }
   if (!amd) return fmt::format("mma.sync.m16n8k{}.{}", atom_shape(target, type).k, name_of(type));
   if (size_of(type) == 4) return "v_mfma_f32_16x16x4_f32";
   return fmt::format("v_{}_f32_16x16x16_{}", target.is_cdna() ? "mfma" : "wmma", name_of(type));

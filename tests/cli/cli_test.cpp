@@ -69,7 +69,7 @@ TEST_F(Cli, AProblemThatDoesNotFitInMemoryFailsAlone) {
   EXPECT_THAT(output("printf 'conv n=99999999 c=1 k=1 input=999999 filter=1\\n" + layer +
                          "' | convolt run - --device cpu --pass wrw --no-time",
                      1),
-              AllOf(HasSubstr("memory"), HasSubstr("1 passed, 1 failed")));
+              AllOf(HasSubstr("cannot allocate"), HasSubstr("1 passed, 1 failed")));
 }
 
 TEST_F(Cli, ExplainNeedsNoGpu) {
