@@ -15,7 +15,7 @@ configure := cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 compile := cmake --build build --parallel $(JOBS)
 amd_tools = $$(test -e $(venv)/rocm && echo CONVOLT_HIPRTC=$(venv)/rocm/lib/libhiprtc.so LLVM_OBJDUMP=$(venv)/rocm/bin/llvm-objdump)
 
-.PHONY: run test build python lint clean
+.PHONY: run test build configure-python python lint clean
 .NOTPARALLEL:
 
 run: build
@@ -26,9 +26,11 @@ build:
 	$(configure)
 	$(compile) --target convolt_cli
 
-python:
+configure-python:
 	@tools/setup.sh system python nvrtc
 	$(configure) -DCONVOLT_PYTHON=ON -DPython_EXECUTABLE=$(venv)/bin/python
+
+python: configure-python
 	$(compile) --target python convolt_cli
 	echo $(CURDIR)/build/python > "$$($(venv)/bin/python -c 'import site; print(site.getsitepackages()[0])')/convolt.pth"
 
@@ -36,9 +38,8 @@ test: python
 	@tools/setup.sh hiprtc
 	$(compile)
 	env OMP_WAIT_POLICY=passive $(amd_tools) ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(venv)/bin/python -m pytest -q
 
-lint: python
+lint: configure-python
 	@tools/setup.sh lint
 	PATH=$(venv)/bin:$$PATH tools/lint.sh
 

@@ -50,6 +50,12 @@ if(torch_folder AND torch_release VERSION_GREATER_EQUAL 2.11)
   add_dependencies(python torch_adapter)
 endif()
 
+if(CONVOLT_TESTS)
+  add_test(NAME python COMMAND Python::Interpreter -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  # The longest test starts first.
+  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR} COST 1000)
+endif()
+
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
   if(TARGET torch_adapter)

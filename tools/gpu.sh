@@ -15,12 +15,7 @@ step_build() {
     cmake --build build && build/bin/convolt devices
 }
 
-step_test() {
-  local status=0
-  ctest --test-dir build --parallel "$(nproc)" --output-on-failure || status=1
-  python3 -m pytest -q || status=1
-  return $status
-}
+step_test() { ctest --test-dir build --parallel "$(nproc)" --output-on-failure; }
 
 step_layers() {
   python3 bench/versus.py bench/workloads/conv/*.txt bench/workloads/*.txt --csv "$results/layers.csv" &&

@@ -43,10 +43,12 @@ venv_install() {
 
 step_system() {
   apt_install g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libboost-context-dev \
-    libhwy-dev libgtest-dev libgmock-dev
+    libhwy-dev zlib1g-dev libgtest-dev libgmock-dev
 }
 
-step_python() { venv_install torch==2.11.0 torchvision==0.26.0 timm numpy nanobind==3.1.0 pytest expecttest; }
+step_python() {
+  venv_install torch==2.11.0 torchvision==0.26.0 timm==1.1.0 numpy nanobind==3.1.0 pytest expecttest
+}
 
 step_lint() { venv_install clang-format==23.1.8 clang-tidy==23.1.8 ruff==0.17.8 mypy==2.5.0; }
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch._inductor.config
 from support import assert_close, channels_last, served, with_gradients
 from torch import nn
 from torch.nn import functional as F
@@ -108,7 +109,8 @@ def test_compiled_models(device, backend):
     net, x = network(device), channels_last(torch.randn(4, 3, 8, 8, device=device))
     if backend == "inductor":  # it would spend its time compiling the other layers itself
         net = nn.Sequential(net[0], net[3], net[5])
-    with served():
+    quickly = torch._inductor.config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
+    with served(), quickly:
         ours = step(torch.compile(net, backend=backend, fullgraph=True), x)
     assert_same_step(ours, step(net, x))
 

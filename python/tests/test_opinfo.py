@@ -1,5 +1,7 @@
 """PyTorch's own samples of each operator that convolt takes over."""
 
+from unittest import mock
+
 import pytest
 import torch
 from support import cotangent, served, strides
@@ -22,10 +24,16 @@ def evaluate(op, sample, dtype):
     return [result, *torch.autograd.grad(result, leaves, cotangent(result), materialize_grads=True), *tensors]
 
 
+@pytest.fixture(scope="module")
+def database():
+    """Importing it would freeze PyTorch's switches for every later test."""
+    with mock.patch.object(torch.backends, "disable_global_flags"):
+        return pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("name", NAMES)
-def test_opinfo_samples_match_float64(device, name):
-    database = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+def test_opinfo_samples_match_float64(device, database, name):
     info = next(op for op in database if op.full_name == f"nn.functional.{name}")
     samples = list(info.sample_inputs(device, torch.float32, requires_grad=True))
     with served():
