@@ -16,6 +16,7 @@ struct DepthwiseAlgorithm {
   int thread_rows = 4;
   int thread_columns = 4;
   bool row_by_row = false;  // loops over the filter's rows instead of unrolling them
+  bool planar = false;      // keeps tiles channels-first on chip
 
   /// Calls `visit(name, field)` for each field. Descriptions and tuning records are made from this.
   static constexpr void fields(auto& self, auto&& visit) {
@@ -26,6 +27,7 @@ struct DepthwiseAlgorithm {
     visit("thread_rows", self.thread_rows);
     visit("thread_columns", self.thread_columns);
     visit("row_by_row", self.row_by_row);
+    visit("planar", self.planar);
   }
 
   friend constexpr bool operator==(const DepthwiseAlgorithm&, const DepthwiseAlgorithm&) = default;
@@ -41,6 +43,10 @@ constexpr Rule broken_rule(const Signature& signature, const DepthwiseAlgorithm&
   if (algorithm.thread_rows < 1 || algorithm.tile.rows % algorithm.thread_rows != 0 || algorithm.thread_columns < 1 ||
       algorithm.tile.columns % algorithm.thread_columns != 0) {
     return "a thread's rows and columns must divide the tile's";
+  }
+  if (algorithm.planar &&
+      (algorithm.thread_channels != 1 || algorithm.thread_columns * size_of(signature.dtype) % 16 != 0)) {
+    return "a planar job is one channel, and columns in units of 16 bytes";
   }
   if (algorithm.row_by_row && signature.pass == Pass::backward_data && signature.stride[1] > 1) {
     return "the rows of a strided backward pass must be unrolled";

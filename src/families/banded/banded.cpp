@@ -66,7 +66,7 @@ class BandedFamily final : public Family<BandedAlgorithm> {
 
  private:
   BandedShape shape_of(const BandedAlgorithm& algorithm) const {
-    const BoxChannels side{algorithm.channels, algorithm.channels};
+    const BoxChannels side{.channels = algorithm.channels, .width = algorithm.channels, .planar = true};
     const BlockChannels channels{.input = side, .output = side, .span = atom_.n};
     BandedShape shape{.window = problem_.shape(algorithm.tile, channels, algorithm.threads),
                       .span = atom_.n,
@@ -75,7 +75,6 @@ class BandedFamily final : public Family<BandedAlgorithm> {
 
     // The stack below should continue in the banks where the spans of this one stop.
     const auto spread = [&](tile::BoxShape& box, tile::BoxShape& raw, int rows_apart, int columns) {
-      if (box.transfer == tile::Transfer::tma && raw.planar) return;
       int best = 0;
       int least = 8;
       for (box.row_padding = 0; box.row_padding < 128 && least > 1; box.row_padding += 16) {

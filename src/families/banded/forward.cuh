@@ -10,6 +10,7 @@ namespace convolt::tile {
 template <BandedShape shape>
 struct BandedForward {
   using Arguments = WindowArguments;
+  static constexpr bool waits_for_previous_kernel = true;
 
   static CONVOLT_INLINE void run(const Arguments& arguments) {
     Tiles window(arguments);
@@ -51,7 +52,8 @@ struct BandedForward {
                             const Vector<float, count>& sums) const {
       if (shape.lines() % Mma::m != 0 && first_line + line >= shape.lines()) return;
       const BandedShape::Line at = shape.line(first_line + line);
-      window.put(at.image, at.row * height.phases + row, at.column * width.phases + output, channel, sums);
+      window.template put<Along::columns>(at.image, at.row * height.phases + row, at.column * width.phases + output,
+                                          channel, sums);
     }
   };
 

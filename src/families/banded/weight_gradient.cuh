@@ -10,6 +10,7 @@ namespace convolt::tile {
 template <BandedShape shape>
 struct BandedWeightGradient {
   using Arguments = WindowArguments;
+  static constexpr bool waits_for_previous_kernel = true;
 
   /// Where the sums of all the tasks outgrow the registers, the block goes over its tiles again for the rest.
   static CONVOLT_INLINE void run(const Arguments& arguments) {

@@ -83,13 +83,19 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
                                         {4, 4},
                                         {4, 7},
                                         {4, 8},
-                                        {7, 7}}) {
+                                        {7, 4},
+                                        {7, 7},
+                                        {7, 8}}) {
       const bool flat = row_by_row || problem_.positions(1, 2) == 1;
       const int outputs = rows * columns * phases;
       const int least = height.stride * width.stride > 1 ? 4 : 7;
-      if ((flat && rows > 1) || outputs < least || outputs * channels > 64) continue;
-      jobs.push_back(
-          {.thread_channels = channels, .thread_rows = rows, .thread_columns = columns, .row_by_row = row_by_row});
+      if ((flat && rows > 1) || outputs < least) continue;
+      DepthwiseAlgorithm job{
+          .thread_channels = channels, .thread_rows = rows, .thread_columns = columns, .row_by_row = row_by_row};
+      if (outputs * channels <= 64) jobs.push_back(job);
+      job.thread_channels = 1;
+      job.planar = true;
+      if (problem_.input().planar() && outputs <= 64 && columns * problem_.element() % 16 == 0) jobs.push_back(job);
     }
     return jobs;
   }
@@ -117,8 +123,8 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     const int bytes = algorithm.channels * problem_.element();
     const tile::WindowAxis width = problem_.axis(2, 1, 0);
     const auto side = [&](const WindowProblem::Side& which, int step) {
-      return BoxChannels{algorithm.channels, algorithm.channels,
-                         padding(which, bytes, algorithm.thread_columns * step)};
+      return BoxChannels{algorithm.channels, algorithm.channels, padding(which, bytes, algorithm.thread_columns * step),
+                         algorithm.planar};
     };
     const BlockChannels channels{.input = side(problem_.input(), width.stride),
                                  .output = side(problem_.output(), width.phases)};
@@ -147,12 +153,15 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     const tile::WindowShape& window = shape.window;
     const bool gradient = problem_.weight_gradient();
     const double widening = problem_.element() == 2 ? shape.channels : 0;
-    const double inputs = std::min(shape.input_rows(), shape.rows * shape.filter_rows) *
-                          std::min(shape.input_columns(), shape.columns * window.width.taps);
-    const double others = gradient ? outputs(shape) : shape.filter_rows * window.width.taps;
-    const double slice = static_cast<double>(products(shape)) + inputs * (1 + widening) +
-                         others * (gradient ? 1 + widening : 1) + knob[29] * 30;
-    const double stores = gradient ? 0 : outputs(shape) * window.depth.phases;
+    const bool planar = window.input.planar;
+    const int run = planar ? window.input.pack() : 1;  // columns in one access
+    const double rows = std::min(shape.input_rows(), shape.rows * shape.filter_rows);
+    const int columns = std::min(shape.input_columns(), shape.columns * window.width.taps);
+    const double loads = rows * ceil_div(window.input.lead + columns, run) + (gradient ? outputs(shape) / run : 0);
+    const double weights = gradient ? 0 : shape.filter_rows * window.width.taps;
+    const double slice = static_cast<double>(products(shape)) + loads + weights +
+                         widening * (rows * columns + (gradient ? outputs(shape) : 0)) + knob[29] * 30;
+    const double stores = gradient ? 0 : outputs(shape) * window.depth.phases / run;
     const double repeats = gradient ? 1 : shape.slices();
 
     const double waves = window.threads / wave_size_;
@@ -164,12 +173,9 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     const double conflicts = bytes % 128 == 0 || (apart - bytes) % 128 == 0 ? 1
                              : apart % 128 == 0                             ? std::max(2, 128 / bytes)
                                                                             : 2;
-    const double wavefronts = std::max(conflicts, shape.channels * problem_.element() / 4.0);
-    const bool ragged =
-        gradient && (problem_.output().sizes[1] % shape.rows != 0 || problem_.output().sizes[2] % shape.columns != 0);
-    return {.instructions = jobs * (repeats * slice * (ragged ? 1 + knob[30] * 0.3 : 1) +
-                                    stores * (2 + shape.channels) + knob[31] * 40),
-            .shared_clocks = knob[32] * jobs * (repeats * (inputs + others) + stores) * wavefronts,
+    const double wavefronts = planar ? 4 : std::max(conflicts, shape.channels * problem_.element() / 4.0);
+    return {.instructions = jobs * (repeats * slice + stores * (2 + shape.channels * run) + knob[31] * 40),
+            .shared_clocks = knob[32] * jobs * ((repeats * loads + stores) * wavefronts + repeats * weights),
             .busy_waves = jobs / turns};
   }
 

@@ -1,5 +1,5 @@
-// Depthwise convolution on the vector units. Lanes run along the channels; a thread keeps a small block of pixels in
-// registers, so that each input it loads meets many taps.
+// Depthwise convolution on the vector units. Lanes run along the channels in either layout; a thread keeps a small
+// block of pixels in registers, so that each input it loads meets many taps.
 #pragma once
 
 #include "families/depthwise/shape.cuh"
@@ -32,8 +32,27 @@ struct DepthwiseJob {
            shape.window.input.offset(image, row * height.stride + first_row, column * width.stride, slot);
   }
 
-  static CONVOLT_INLINE Values input(const u8* inputs, int row, int column) {
-    return load_widened<dtype, shape.channels>(inputs + shape.window.input.offset(0, row, column, 0));
+  /// A job's rows begin at whole packs of a planar box.
+  template <BoxShape box, int count>
+  static CONVOLT_INLINE void load_row(Values (&values)[count], const u8* first, int row) {
+    if constexpr (box.planar) {
+      CONVOLT_UNROLL
+      for (int start = 0; start < box.lead + count; start += box.pack()) {
+        const auto pack = load_widened<dtype, box.pack()>(first + box.offset(0, row, start, 0));
+        CONVOLT_UNROLL
+        for (int index = 0; index < box.pack(); ++index) {
+          if (inside(start + index - box.lead, count)) values[start + index - box.lead][0] = pack[index];
+        }
+      }
+    } else {
+      CONVOLT_UNROLL
+      for (int column = 0; column < count; ++column) values[column] = load_one<box>(first, row, column);
+    }
+  }
+
+  template <BoxShape box>
+  static CONVOLT_INLINE Values load_one(const u8* first, int row, int column) {
+    return load_widened<dtype, shape.channels>(first + box.offset(0, row, box.lead + column, 0));
   }
 
   /// Calls `meet(x, row, column, tap_row, tap_column)` for each position and each tap of a slice, loading x once.
@@ -41,8 +60,7 @@ struct DepthwiseJob {
     CONVOLT_UNROLL
     for (int input_row = 0; input_row < shape.input_rows(); ++input_row) {
       Values x[shape.input_columns()];
-      CONVOLT_UNROLL
-      for (int column = 0; column < shape.input_columns(); ++column) x[column] = input(inputs, input_row, column);
+      load_row<shape.window.input>(x, inputs, input_row);
       CONVOLT_UNROLL
       for (int tap_row = 0; tap_row < shape.filter_rows; ++tap_row) {
         const int row = height.reader(input_row, shape.filter_rows == 1 ? 0 : height.offset(tap_row), shape.rows);
@@ -68,6 +86,7 @@ struct DepthwiseJob {
 template <DepthwiseShape shape>
 struct DepthwiseForward {
   using Arguments = WindowArguments;
+  static constexpr bool waits_for_previous_kernel = true;
   using Job = DepthwiseJob<shape>;
   using Values = typename Job::Values;
   static constexpr WindowAxis height = Job::height;
@@ -111,12 +130,19 @@ struct DepthwiseForward {
             Job::add_product(sum, x, w[tap_row * width.taps + tap_column]);
           });
     }
+    constexpr bool planar = shape.window.output.planar;
+    constexpr int run = planar ? shape.window.output.pack() : 1;
     CONVOLT_UNROLL
     for (int row = 0; row < shape.rows * height.phases; ++row) {
       CONVOLT_UNROLL
-      for (int column = 0; column < shape.columns * width.phases; ++column) {
-        window.put(job.image, job.row * height.phases + row, job.column * width.phases + column, job.slot,
-                   sums[row][column]);
+      for (int column = 0; column < shape.columns * width.phases; column += run) {
+        Vector<float, run * shape.channels> values;
+        CONVOLT_UNROLL
+        for (int index = 0; index < run * shape.channels; ++index) {
+          values[index] = sums[row][column + index / shape.channels][index % shape.channels];
+        }
+        window.template put<planar ? Along::columns : Along::channels>(
+            job.image, job.row * height.phases + row, job.column * width.phases + column, job.slot, values);
       }
     }
   }
@@ -126,11 +152,13 @@ struct DepthwiseForward {
 template <DepthwiseShape shape>
 struct DepthwiseWeightGradient {
   using Arguments = WindowArguments;
+  static constexpr bool waits_for_previous_kernel = true;
   using Job = DepthwiseJob<shape>;
   using Values = typename Job::Values;
   static constexpr WindowAxis height = Job::height;
   static constexpr WindowAxis width = Job::width;
-  using Sums = Values[shape.filter_rows][width.taps];
+  static constexpr int slice_taps = shape.filter_rows * width.taps;
+  using Sums = Vector<Values, slice_taps>;
 
   static CONVOLT_INLINE void run(const Arguments& arguments) {
     const u32 thread = thread_index();
@@ -139,33 +167,40 @@ struct DepthwiseWeightGradient {
     const int slice = thread / (shape.channel_lanes() * shape.job_lanes());
     const bool active = slice < shape.slices();
 
-    Sums sums = {};
+    Sums sums;
     Window<shape.window> window(arguments);
-    window.consume([&](const u8* dy_box) {
-      if (!active || !window.reads(slice / shape.slices_in_plane())) return;
-      CONVOLT_NO_UNROLL
-      for (int index = job_lane; index < shape.jobs(); index += shape.job_lanes()) {
-        const Job job(channel_lane, index);
-        if (job.image >= window.images()) break;
-        const u8* dy = dy_box + shape.window.output.offset(job.image, job.row, job.column, job.slot);
-        const int rows = min(shape.rows, window.rows() - job.row);
-        const int columns = min(shape.columns, window.columns() - job.column);
-        if (rows == shape.rows && columns == shape.columns) {
-          add_whole(sums, job.inputs(window, slice), dy);
-        } else {
-          add_ragged(sums, job.inputs(window, slice), dy, rows, columns);
+    // Past the tensor's edge dy is zero, but x may be an infinity: a result that is not finite is worked out again.
+    CONVOLT_NO_UNROLL
+    for (bool plainly = false;; plainly = true) {
+      sums = {};
+      window.consume([&](const u8* dy_box) {
+        if (!active || !window.reads(slice / shape.slices_in_plane())) return;
+        CONVOLT_NO_UNROLL
+        for (int index = job_lane; index < shape.jobs(); index += shape.job_lanes()) {
+          const Job job(channel_lane, index);
+          if (job.image >= window.images()) break;
+          const u8* dy = dy_box + shape.window.output.offset(job.image, job.row, job.column, job.slot);
+          if (plainly) {
+            add_plainly(sums, job.inputs(window, slice), dy, min(shape.rows, window.rows() - job.row),
+                        min(shape.columns, window.columns() - job.column));
+          } else {
+            add_job(sums, job.inputs(window, slice), dy);
+          }
         }
-      }
-    });
+      });
+      float total = 0;
+      CONVOLT_UNROLL
+      for (int tap = 0; tap < slice_taps; ++tap) total += sum_of(sums[tap]);
+      if (plainly || !block_any(!is_finite(total))) break;
+    }
 
     if (active) {
-      constexpr int slice_taps = shape.filter_rows * width.taps;
       float* mine = window.lane_sums(job_lane) + (channel_lane * shape.channels * shape.slices() + slice) * slice_taps;
       CONVOLT_UNROLL
       for (int tap = 0; tap < slice_taps; ++tap) {
         CONVOLT_UNROLL
         for (int channel = 0; channel < shape.channels; ++channel) {
-          store(mine + channel * shape.window.filter.taps() + tap, sums[tap / width.taps][tap % width.taps][channel]);
+          store(mine + channel * shape.window.filter.taps() + tap, sums[tap][channel]);
         }
       }
     }
@@ -173,33 +208,27 @@ struct DepthwiseWeightGradient {
   }
 
  private:
-  static CONVOLT_INLINE Values gradient(const u8* dy, int row, int column) {
-    return load_widened<Job::dtype, shape.channels>(dy + shape.window.output.offset(0, row, column, 0));
-  }
-
-  static CONVOLT_INLINE void add_whole(Sums& sums, const u8* inputs, const u8* dy) {
-    Values gradients[shape.rows * shape.columns];
+  static CONVOLT_INLINE void add_job(Sums& sums, const u8* inputs, const u8* dy) {
+    Values gradients[shape.rows][shape.columns];
     CONVOLT_UNROLL
-    for (int index = 0; index < shape.rows * shape.columns; ++index) {
-      gradients[index] = gradient(dy, index / shape.columns, index % shape.columns);
-    }
+    for (int row = 0; row < shape.rows; ++row) Job::template load_row<shape.window.output>(gradients[row], dy, row);
     Job::for_each_product(inputs, [&](const Values& x, int row, int column, int tap_row, int tap_column) {
-      Job::add_product(sums[tap_row][tap_column], x, gradients[row * shape.columns + column]);
+      Job::add_product(sums[tap_row * width.taps + tap_column], x, gradients[row][column]);
     });
   }
 
-  /// Leaves out the positions past the edge: their dy is zero, but their x may be an infinity.
-  static CONVOLT_INLINE void add_ragged(Sums& sums, const u8* inputs, const u8* dy, int rows, int columns) {
+  static CONVOLT_INLINE void add_plainly(Sums& sums, const u8* inputs, const u8* dy, int rows, int columns) {
     CONVOLT_NO_UNROLL
     for (int row = 0; row < rows; ++row) {
       CONVOLT_NO_UNROLL
       for (int column = 0; column < columns; ++column) {
-        const Values g = gradient(dy, row, column);
+        const Values gradient = Job::template load_one<shape.window.output>(dy, row, column);
         CONVOLT_UNROLL
-        for (int tap = 0; tap < shape.filter_rows * width.taps; ++tap) {
-          const Values x = Job::input(inputs, row * height.stride + height.offset(tap / width.taps),
-                                      column * width.stride + width.offset(tap % width.taps));
-          Job::add_product(sums[tap / width.taps][tap % width.taps], x, g);
+        for (int tap = 0; tap < slice_taps; ++tap) {
+          const Values x =
+              Job::template load_one<shape.window.input>(inputs, row * height.stride + height.offset(tap / width.taps),
+                                                         column * width.stride + width.offset(tap % width.taps));
+          Job::add_product(sums[tap], x, gradient);
         }
       }
     }

@@ -10,6 +10,7 @@ namespace convolt::tile {
 template <PatchShape shape>
 struct PatchForward {
   using Arguments = WindowArguments;
+  static constexpr bool waits_for_previous_kernel = true;
 
   static CONVOLT_INLINE void run(const Arguments& arguments) {
     Tiles window(arguments);
@@ -64,9 +65,9 @@ struct PatchForward {
                             const Vector<float, count>& sums) const {
       const u32 flat = first_column + column;
       if (shape.columns() % (shape.atoms_m * Mma::m) != 0 && flat >= shape.columns()) return;
-      window.put(flat / width.positions, row * shape.window.height.phases + output_row,
-                 flat % width.positions * shape.window.width.phases + width_phase,
-                 segment * output.segment_width + channel, sums);
+      window.template put<Along::channels>(flat / width.positions, row * shape.window.height.phases + output_row,
+                                           flat % width.positions * shape.window.width.phases + width_phase,
+                                           segment * output.segment_width + channel, sums);
     }
   };
 

@@ -164,12 +164,15 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     const int inputs = algorithm.merged_groups * inputs_;
     const int outputs = algorithm.merged_groups * outputs_ / algorithm.output_splits;
     const int outputs_width = round_up(product_columns(algorithm), algorithm.wave_outputs);
-    const BlockChannels channels{
+    BlockChannels channels{
         .segments = algorithm.segments,
         .input = side(inputs, round_up(inputs * folds, atom_.k / 2), !problem_.weight_gradient()),
         .output = side(outputs, algorithm.packed_phases ? round_up(outputs, atom_.k / 2) : outputs_width, false),
         .output_splits = algorithm.output_splits,
         .folded = algorithm.folded};
+    // Sums can be scattered into a planar box, and whole packs of columns loaded from one.
+    channels.output.planar =
+        problem_.output().planar() && (!problem_.weight_gradient() || algorithm.tile.columns % (atom_.k / 2) == 0);
     const tile::WindowShape window = problem_.shape(algorithm.tile, channels, algorithm.threads);
     const int atom_outputs = algorithm.wave_outputs % 16 == 0 ? 16 : atom_.n;
     return {.window = window,

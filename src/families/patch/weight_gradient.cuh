@@ -11,6 +11,7 @@ namespace convolt::tile {
 template <PatchShape shape>
 struct PatchWeightGradient {
   using Arguments = WindowArguments;
+  static constexpr bool waits_for_previous_kernel = true;
 
   static CONVOLT_INLINE void run(const Arguments& arguments) {
     const u32 wave = wave_index();
@@ -67,7 +68,7 @@ struct PatchWeightGradient {
     for (int row = 0; row < shape.rows; ++row) {
       CONVOLT_UNROLL
       for (int n = 0; n < shape.atoms_n; ++n) {
-        gradients[row][n] = Mma::template load_b<Major::mn>(lane, [&](int i, int j) {
+        gradients[row][n] = Mma::template load_b<output.planar ? Major::k : Major::mn>(lane, [&](int i, int j) {
           const bool valid = image_of(j) < output.images;
           const int slot = task.segment * output.segment_width + task.first_output + i;
           const u8* first = valid ? dy + output.offset(image_of(j), first_row, column_of(j), slot) : window.zeros();

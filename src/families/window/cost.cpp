@@ -82,7 +82,7 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& tens
   switch (box.transfer) {
     case Transfer::tma:
       work.engine_clocks = box.lines() * box.runs() * (knob[11] * 1.5 + knob[12] * box.pitch / 64);
-      work.cache_bytes *= whole ? 1 : 1 + knob[20] * (box.pitch / (box.run() * box.element() * 1.0) - 1);
+      work.cache_bytes *= whole || box.planar ? 1 : 1 + knob[20] * (box.pitch / (box.run() * box.element() * 1.0) - 1);
       break;
     case Transfer::vectors: {
       const double row_lanes = std::clamp(threads * box.vector / (box.columns * box.width()), 1, box.rows);

@@ -43,6 +43,10 @@ TensorMapSpec map_of(const tile::BoxShape& box, const tile::TensorArguments& ten
     std::swap(map.sizes[0], map.sizes[1]);
     map.strides[1] = stride(strides.channel);
     map.box[1] = box.width();
+  } else if (box.clipped) {
+    map.sizes[0] = box.channels();
+    map.sizes[3] = ((sizes.plane - 1) * strides.plane + (sizes.channel - box.channels()) * box.element()) / 16 + 1;
+    map.strides[3] = 16;
   }
   return map;
 }

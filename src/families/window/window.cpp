@@ -7,6 +7,7 @@
 #include "families/epilogue.hpp"
 
 namespace convolt {
+thread_local int experiment = 0;
 namespace {
 
 using tile::ceil_div;
@@ -127,25 +128,41 @@ bool WindowProblem::suits_tma(const Side& side) const {
 tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const {
   const std::int64_t channels = side.channels;
   const bool gapless = box.segment_channels == box.segment_width || (box.segments == 1 && box.channels() >= channels);
-  bool tma = travel.tma && !travel.written && gapless && suits_tma(side);
+  bool tma = travel.tma && (!travel.written || ((experiment & 1) && box.row_step * box.column_step == 1)) && gapless &&
+             suits_tma(side);
   tile::BoxShape raw = box;
   raw.transfer = Transfer::vectors;
   raw.planar = side.planar() || travel.planar;
   if (!raw.planar) {
     if (side.tensor.channel == 1) raw.vector = aligned_bytes(side, channels | box.segment_channels) / element();
     if (box.planar) raw.pitch = odd_packs(box.width() * element());
+    const bool spills = raw.pitch > box.channels() * element() && box.channels() < channels;  // into other channels
+    raw.clipped = tma && spills && channels % box.channels() == 0 && (travel.written || (experiment & 2)) &&
+                  side.sizes[depth] * side.tensor.spatial[depth] * element() < 16 * largest_index;
+    tma = tma && !(travel.written && spills && !raw.clipped);
   } else {
     if (side.tensor.spatial[width] == 1 && box.column_step == 1) {
-      raw.vector = aligned_bytes(side, side.sizes[width] | travel.advance) / element();
+      raw.vector = aligned_bytes(side, side.sizes[width] | (travel.lone ? 0 : travel.advance)) / element();
     }
     const auto lead = [&] { return travel.first_column & (raw.vector - 1); };
     while (box.planar && lead() > travel.most_lead) raw.vector /= 2;
     raw.lead = lead();
     raw.columns = tile::round_up(box.columns + raw.lead, raw.vector);
+    if (travel.lone && !box.planar && !travel.planar && !travel.written && box.column_step == 1) {
+      raw.lead = travel.first_column;
+      raw.columns = static_cast<int>(
+          tile::round_up(std::clamp<std::int64_t>(box.columns + raw.lead, 1, side.sizes[width]), box.pack()));
+    }
     raw.pitch = odd_packs(raw.columns * element());
-    tma = tma && side.planar() && !box.planar && raw.vector == raw.pack();
+    const bool spills = raw.pitch > box.columns * element() && !travel.lone;
+    tma = tma && side.planar() && !(box.planar && travel.tight) && raw.vector == raw.pack() &&
+          !(travel.written && spills);
   }
   if (tma && fits_tma(raw)) raw.transfer = Transfer::tma;
+  raw.clipped &= raw.transfer == Transfer::tma;
+  if (raw.transfer == Transfer::vectors && raw.short_rows()) {
+    raw.row_padding = (tile::round_up(raw.columns * element(), 16) - raw.row_bytes()) & 127;
+  }
   return raw;
 }
 
@@ -191,11 +208,13 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
                           .output_splits = channels.output_splits,
                           .prefetch = tile.prefetch,
                           .threads = threads,
+                          .two_outputs = (experiment & 4) && !weight_gradient(),
+                          .early = (experiment & 8) != 0,
                           .partial_sums = 1};
-  const bool planar = channels.span > 0;
+  const bool banded = channels.span > 0;
   const auto box = [&](const BoxChannels& side) {
     return tile::BoxShape{.dtype = conv_.dtype,
-                          .planar = planar,
+                          .planar = side.planar,
                           .images = tile.images,
                           .rows = tile.rows * shape.height.phases,
                           .columns = tile.columns * shape.width.phases,
@@ -221,29 +240,34 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
   shape.input.rows = shape.height.extent(tile.rows);
   shape.input.columns = shape.width.extent(tile.columns);
   const int band = shape.width.extent(channels.span);
-  const int spare = planar ? tile::round_up(band, 16) - band : 0;
+  const int spare = banded ? tile::round_up(band, 16) - band : 0;
   const auto raw = [&](tile::BoxShape& box, const Side& side, const Travel& travel) {
     // Less than a pack of channels is gathered too, unless asynchronous copies can put it in place.
     const bool scattered = side.planar() || aligned_bytes(side, side.channels) < 4;
-    if (!planar && !travel.written && box.folded_taps == 0 && conv_.groups == 1 && side.channels < box.pack() &&
+    if (!box.planar && !travel.written && box.folded_taps == 0 && conv_.groups == 1 && side.channels < box.pack() &&
         side.channels == box.channels() && scattered) {
       box.folded_taps = 1;
     }
     return box.folded_taps > 0 ? unfolded_box(box, side, travel) : raw_box(box, side, travel);
   };
+  const bool lone = shape.width.interleave == 1 && shape.output.columns >= output_.sizes[width];
   shape.raw_input =
       raw(shape.input, input_,
           {.tma = tile.tma,
            .first_column = start().column,
            .advance = shape.width.interleave > 1 ? 1 : tile.columns * shape.width.stride * shape.input.column_step,
-           .most_lead = spare});
+           .most_lead = banded ? spare : 16,
+           .lone = lone,
+           .tight = banded});
   shape.raw_output = raw(shape.output, output_,
                          {.tma = tile.tma,
                           .written = !weight_gradient(),
-                          .advance = shape.width.interleave > 1 ? 1 : shape.output.columns});
+                          .advance = shape.width.interleave > 1 ? 1 : shape.output.columns,
+                          .lone = lone,
+                          .tight = banded});
   if (!shape.transposes_input()) shape.input = shape.raw_input;
   if (!shape.transposes_output()) shape.output = shape.raw_output;
-  if (planar) {
+  if (banded) {
     shape.input.columns = shape.width.extent(tile.columns) + spare;
     for (tile::BoxShape* box : {&shape.input, &shape.output}) box->pitch = box->columns * element();
     if (!shape.transposes_input()) shape.raw_input = shape.input;

@@ -15,6 +15,7 @@ struct BoxChannels {
   int channels = 0;  // in each segment
   int width = 0;     // of each segment in shared memory
   int padding = 0;   // bytes after each pixel, to spread pixels over the banks
+  bool planar = false;
 };
 
 struct BlockChannels {
@@ -23,8 +24,7 @@ struct BlockChannels {
   BoxChannels output;
   int output_splits = 1;
   bool folded = false;
-  int span =
-      0;  // if not 0, the boxes are planar, and hold whole runs of 16 inputs for each span of this many positions
+  int span = 0;  // if not 0, the input holds whole runs of 16 inputs for each span of this many positions
 };
 
 /// A kernel's demands on a multiprocessor.
@@ -92,7 +92,9 @@ class WindowProblem {
     bool planar = false;   // whatever the tensor's strides
     int first_column = 0;  // of the first tile
     int advance = 0;       // columns from one tile to the next
-    int most_lead = 0;     // that a planar box which is not transposed has room for
+    int most_lead = 16;    // that a planar box which is not transposed has room for
+    bool lone = false;     // one tile has the whole width
+    bool tight = false;    // the kernel lays a planar box out itself, so the copy engine cannot
   };
 
   bool suits_tma(const Side& side) const;

@@ -30,8 +30,6 @@ CONVOLT_INLINE void barrier_arrive_in(int rank, void* barrier) {
       : "memory");
 }
 
-CONVOLT_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-
 /// `tma_load` into both blocks of a cluster of two.
 CONVOLT_INLINE void tma_load_for_pair(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier) {
   asm volatile(

@@ -13,6 +13,7 @@ void barrier_arrive(void* barrier);
 void barrier_arrive_expecting(void* barrier, int bytes);
 void barrier_wait(void* barrier, int parity);
 void fence_async_proxy();
+inline void prefetch_map(const TensorMap& /*map*/) {}
 void tma_load(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier);
 void tma_store(const TensorMap& map, const Vector<int, 5>& at, const void* shared);
 void commit_tma_stores();

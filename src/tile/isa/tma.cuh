@@ -30,6 +30,8 @@ CONVOLT_INLINE void barrier_wait(void* barrier, int parity) {
 /// Orders this thread's ordinary writes to shared memory before later accesses by the copy engine or wgmma.
 CONVOLT_INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+CONVOLT_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
 /// Starts to copy a rank-5 map's box at `at` to shared memory (aligned to 128 bytes), with zeros outside the tensor.
 CONVOLT_INLINE void tma_load(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier) {
   asm volatile(

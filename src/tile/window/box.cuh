@@ -38,15 +38,22 @@ class BoxCopy {
  private:
   static constexpr int vector_bytes = box.vector * box.element();
   static constexpr int stored_slots = box.segments == 1 ? box.segment_channels : box.width();
-  static constexpr int row_lanes = max(1, min(box.rows, threads* box.vector / (box.columns * box.width())));
-  static constexpr int steps = ceil_div(box.rows, row_lanes);
 
-  /// One thread's vector in every `row_lanes`-th row of an image: a step costs an addition and a comparison.
+  // A thread's strand runs down the rows; or, where those are short, through the channels.
+  static constexpr bool through_channels = box.short_rows();
+  static constexpr int length = through_channels ? box.width() : box.rows;
+  static constexpr int strands =
+      max(1, min(length, threads* box.vector* length / (box.rows * box.columns * box.width())));
+  static constexpr int steps = ceil_div(length, strands);
+  static constexpr int box_stride = through_channels ? box.pitch : box.row_bytes();
+  static constexpr int tensor_step = through_channels ? 1 : box.row_step;
+
+  /// One thread's vector in every `strands`-th row or channel of an image: a step costs an addition and a comparison.
   struct Strand {
     int offset;
-    int first_row;    // in the box
-    int tensor_row;   // of the same
-    int tensor_rows;  // none, where the strand is outside the tensor
+    int first;     // in the box
+    int position;  // of the same, in the tensor
+    int end;       // of the valid positions; 0 where the strand is outside the tensor
     u8* global;
     i64 stride;
 
@@ -54,39 +61,43 @@ class BoxCopy {
       u8* address = global;
       CONVOLT_UNROLL
       for (int step = 0; step < steps; ++step, address += stride) {
-        const int row = step * row_lanes;
-        if (row + row_lanes > box.rows && first_row + row >= box.rows) break;
-        move(step, offset + row * box.row_bytes(), address, inside(tensor_row + row * box.row_step, tensor_rows));
+        const int moved = step * strands;
+        if (moved + strands > length && first + moved >= length) break;
+        move(step, offset + moved * box_stride, address, inside(position + moved * tensor_step, end));
       }
     }
   };
 
-  static CONVOLT_INLINE Place moved(const Place& origin, int image, int row, int column, int slot) {
+  static CONVOLT_INLINE Place moved(const Place& origin, int row, int column, int slot) {
     return {origin.channel + box.channel_of(slot),
             origin.column * box.pixel_columns + (column - box.lead) * box.column_step, origin.row + row * box.row_step,
-            origin.plane, origin.image + image};
+            origin.plane, origin.image};
   }
 
   template <int slots>
   static CONVOLT_INLINE void for_each_strand(const TensorArguments& tensor, const Place& origin, auto&& visit) {
     constexpr int vectors = (box.planar ? box.columns : slots) / box.vector;
-    constexpr int runs = box.planar ? slots : box.columns;
+    constexpr int runs = through_channels ? box.rows : box.planar ? slots : box.columns;
+    const Place& sizes = tensor.sizes;
     CONVOLT_NO_UNROLL
-    for (u32 lane = thread_index(); lane < vectors * runs * row_lanes; lane += threads) {
+    for (u32 lane = thread_index(); lane < vectors * runs * strands; lane += threads) {
       const int along = lane % vectors * box.vector;
       const int run = lane / vectors % runs;
-      const int row = row_lanes == 1 ? 0 : lane / (vectors * runs);
+      const int first = strands == 1 ? 0 : lane / (vectors * runs);
+      const int row = through_channels ? run : first;
       const int column = box.planar ? along : run;
-      const int slot = box.planar ? run : along;
-      const Place at = moved(origin, 0, row, column, slot);
-      const bool valid = box.holds_channel(slot) && at.channel < tensor.sizes.channel &&
-                         inside(at.column, tensor.sizes.column) && inside(at.plane, tensor.sizes.plane);
+      const int slot = through_channels ? first : box.planar ? run : along;
+      const Place at = moved(origin, row, column, slot);
+      const bool valid =
+          inside(at.column, sizes.column) && inside(at.plane, sizes.plane) &&
+          (through_channels ? inside(at.row, sizes.row) : box.holds_channel(slot) && at.channel < sizes.channel);
+      const int end = through_channels ? min(sizes.channel, origin.channel + box.channels()) : sizes.row;
+      const i64 stride = (through_channels ? tensor.strides.channel : tensor.strides.row) * (strands * tensor_step);
       u8* global = tensor.data + offset_of(at, tensor.strides);
       CONVOLT_NO_UNROLL
       for (int image = 0; image < box.images; ++image, global += tensor.strides.image) {
-        const int rows = valid && at.image + image < tensor.sizes.image ? tensor.sizes.row : 0;
-        visit(Strand{box.offset(image, row, column, slot), row, at.row, rows, global,
-                     tensor.strides.row * (row_lanes * box.row_step)});
+        visit(Strand{box.offset(image, row, column, slot), first, through_channels ? at.channel : at.row,
+                     valid && at.image + image < sizes.image ? end : 0, global, stride});
       }
     }
   }

@@ -18,7 +18,7 @@ struct BoxShape {
   int images;
   int rows;
   int columns;
-  int lead;      // planar: columns before the first that is wanted, which keep vectors aligned
+  int lead;      // planar: columns before the first that is wanted, to align vectors; negative if it omits padding
   int row_step;  // distance in the tensor between neighbours in the box
   int column_step;
   int segments;          // runs of channels, such as merged groups
@@ -27,6 +27,7 @@ struct BoxShape {
   int pitch;             // bytes from one contiguous run to the next
   int row_padding;       // bytes
   Transfer transfer;
+  int clipped;        // TMA: the map holds one box's channels, so that the padding after them touches no memory
   int vector;         // elements in one global access
   int pixel_columns;  // where a tensor of few, packed channels is taken as one wide channel: how many there are
   int folded_taps;    // if not 0, a pixel's slots are gathered from this many taps along the width of a planar box
@@ -44,6 +45,10 @@ struct BoxShape {
   constexpr int bytes() const { return round_up(lines() * row_bytes(), 128); }
   /// Whether a load keeps its thread waiting.
   constexpr bool blocks() const { return transfer == Transfer::vectors && vector * element() < 4; }
+  /// Whether lanes cover a channel's short rows, which are neighbours in memory, before they go on to the next channel.
+  constexpr bool short_rows() const {
+    return planar && columns * element() <= 160 && width() >= 8 && (segments == 1 || segment_channels == segment_width);
+  }
 
   /// `slot` is a channel's place in shared memory.
   constexpr int offset(int image, int row, int column, int slot) const {

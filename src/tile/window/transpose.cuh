@@ -6,7 +6,8 @@
 
 namespace convolt::tile {
 
-/// A column that only the planar box has is not written, or is read from the nearest that both have.
+/// A column that only the planar box has is not written, or is read from the nearest that both have. One that a planar
+/// source omits is padding.
 template <BoxShape from, BoxShape to, int threads>
 class BoxTranspose {
  public:
@@ -18,6 +19,7 @@ class BoxTranspose {
     } else {
       by_elements(source, destination);
     }
+    if constexpr (from.planar && to.folded_taps == 0 && omitted > 0) clear_padding(destination);
   }
 
  private:
@@ -36,7 +38,20 @@ class BoxTranspose {
     return to.planar ? to.offset(0, 0, across, along) : to.offset(0, 0, along - from.lead, across);
   }
   static CONVOLT_INLINE bool is_wanted(int along) {
-    return to.planar || to.columns == columns || inside(along - from.lead, to.columns);
+    return to.planar || (from.lead <= 0 && columns - from.lead <= to.columns) || inside(along - from.lead, to.columns);
+  }
+
+  static constexpr int omitted_before = min(max(0, -from.lead), to.columns);
+  static constexpr int omitted = omitted_before + min(max(0, to.columns - (columns - from.lead)), to.columns);
+
+  static CONVOLT_INLINE void clear_padding(u8* destination) {
+    CONVOLT_NO_UNROLL
+    for (u32 index = thread_index(); index < to.lines() * omitted * across_packs; index += threads) {
+      const int edge = index / across_packs % omitted;
+      const int column = edge < omitted_before ? edge : edge + to.columns - omitted;
+      store(destination + to.offset(0, index / (across_packs * omitted), column, index % across_packs * pack),
+            Vector<u32, 4>{});
+    }
   }
 
   /// The lines of a box, cut into as many equal parts (the last may be shorter) as keep `workers` evenly busy.

@@ -9,6 +9,9 @@
 
 namespace convolt::tile {
 
+enum class Along { channels, columns };
+
+/// A kernel that uses this has `waits_for_previous_kernel`: the constructor does.
 template <WindowShape shape>
 class Window {
  public:
@@ -23,7 +26,11 @@ class Window {
     if (thread_index() < 4) store(zeros() + 4 * thread_index(), 0U);
     if constexpr (shape.uses_tma()) {
       if (thread_index() < slots) barrier_init(barrier(thread_index()), 1);
+      if (shape.raw_input.transfer == Transfer::tma && thread_index() == 0) prefetch_map(arguments.input_map);
+      if (shape.raw_output.transfer == Transfer::tma && thread_index() == 0) prefetch_map(arguments.output_map);
     }
+    wait_for_previous_kernel();
+    if (shape.early) allow_next_kernel();
   }
 
   /// Forward and backward data. `prepare()` runs once, behind the first loads. `compute(phase)` puts one plane of
@@ -32,17 +39,20 @@ class Window {
     walk(prepare, [&] {
       CONVOLT_NO_UNROLL
       for (int phase = 0; phase < shape.depth.phases; ++phase, ++tile_.output.plane) {
-        if (phase > 0) sync_block();
+        if (phase > 0 && shape.output_slots() < 2) sync_after_stores();
         compute(phase);
-        sync_block();
-        u8* raw = shape.recycles_plane() ? input_box(first_plane_) : raw_output_box(0);
+        u8* raw = shape.recycles_plane() ? input_box(first_plane_) : raw_output_box(produced_);
         if constexpr (shape.transposes_output()) {
+          sync_after_stores();
           BoxTranspose<shape.output, shape.raw_output, shape.threads>::run(output_box(0), raw);
-          sync_block();
         }
-        BoxCopy<shape.raw_output, shape.threads>::to_global(raw, arguments_.output, tile_.output);
+        if constexpr (shape.stores_by_tma()) fence_async_proxy();
+        sync_after_stores();
+        store_box(raw);
+        ++produced_;
       }
     });
+    finish_stores();
   }
 
   /// Weight gradient. `accumulate(dy)` sees each tile. A kernel may go over its tiles more than once.
@@ -90,18 +100,18 @@ class Window {
     return ceil_div(arguments_.output_sizes.column - tile_.output.column, shape.output.column_step);
   }
 
-  /// Finishes the sums of `count` elements that are neighbours in the output box, and leaves them there.
-  template <int count>
+  /// Finishes the sums of `count` neighbouring columns or channels, and leaves them in the output box.
+  template <Along along, int count>
   CONVOLT_INLINE void put(int image, int row, int column, int slot, Vector<float, count> sums) const {
+    constexpr bool columns = along == Along::columns;
     const Place& sizes = arguments_.output_sizes;
     const Place& origin = tile_.output;
     CONVOLT_UNROLL
     for (int index = 0; index < count; ++index) {
       // What hangs over the tensor's edge is never stored, so it may read any element of a D operand.
       const Place at{
-          min(origin.channel + shape.output.channel_of(shape.output.planar ? slot : slot + index), sizes.channel - 1),
-          min(origin.column + (shape.output.planar ? column + index : column) * shape.output.column_step,
-              sizes.column - 1),
+          min(origin.channel + shape.output.channel_of(columns ? slot : slot + index), sizes.channel - 1),
+          min(origin.column + (columns ? column + index : column) * shape.output.column_step, sizes.column - 1),
           min(origin.row + row * shape.output.row_step, sizes.row - 1), min(origin.plane, sizes.plane - 1),
           min(origin.image + image, sizes.image - 1)};
       sums[index] = finish<shape.epilogue>(sums[index], arguments_.epilogue, [&](auto term) {
@@ -109,7 +119,13 @@ class Window {
         return shape.per_channel_terms >> term.value & 1 ? at.channel * strides.channel : offset_of(at, strides);
       });
     }
-    store_narrowed<dtype>(output_box(0) + shape.output.offset(image, row, column, slot), sums);
+    u8* first = output_box(produced_) + shape.output.offset(image, row, column, slot);
+    if constexpr (columns || !shape.output.planar) {
+      store_narrowed<dtype>(first, sums);
+    } else {
+      CONVOLT_UNROLL
+      for (int index = 0; index < count; ++index) store(first + index * shape.output.pitch, narrow<dtype>(sums[index]));
+    }
   }
 
   /// Reads this block's part of the filter, and calls `keep(place, elements)` for each vector of it. Lanes follow the
@@ -239,7 +255,17 @@ class Window {
       }
       visit();
     }
-    allow_next_kernel();
+    if (!shape.early) allow_next_kernel();
+  }
+
+  static CONVOLT_INLINE void finish_stores() {
+    if constexpr (shape.stores_by_tma()) {
+      if (thread_index() == 0) wait_tma_stores<0>();
+    }
+  }
+  static CONVOLT_INLINE void sync_after_stores() {
+    finish_stores();
+    sync_block();
   }
 
   /// Waits for the rest of the window; or, where planes must be transposed, for the next one.
@@ -251,7 +277,10 @@ class Window {
       if constexpr (shape.uses_tma()) barrier_wait(barrier(ready_planes_), ready_planes_ / slots % 2);
       ++ready_planes_;
     } while (!shape.transposes_input() && reach > 1 && ready_planes_ < first_plane_ + reach);
-    sync_block();
+    if (!shape.starts_freely() || plane == 0) {
+      if (shape.output_slots() < 2 && (!shape.transposes_output() || shape.recycles_plane())) finish_stores();
+      sync_block();
+    }
 
     constexpr bool transposes_dy = shape.weight_gradient && shape.transposes_output();
     if constexpr (shape.transposes_input()) {
@@ -301,10 +330,26 @@ class Window {
     if constexpr (box.transfer != Transfer::tma) {
       BoxCopy<box, shape.threads>::to_shared(shared, tensor, at);
     } else if (thread_index() == 0) {
-      const int along = box.planar ? at.column * box.pixel_columns - box.lead : at.channel;
-      tma_load(shared, map, {along, box.planar ? at.channel : at.column, at.row, at.plane, at.image},
-               barrier(loaded_planes_));
+      tma_load(shared, map, coordinates<box>(tensor, at), barrier(loaded_planes_));
     }
+  }
+
+  CONVOLT_INLINE void store_box(const u8* shared) const {
+    if constexpr (!shape.stores_by_tma()) {
+      BoxCopy<shape.raw_output, shape.threads>::to_global(shared, arguments_.output, tile_.output);
+    } else if (thread_index() == 0 && tile_.output.plane < arguments_.output.sizes.plane) {
+      tma_store(arguments_.output_map, coordinates<shape.raw_output>(arguments_.output, tile_.output), shared);
+      commit_tma_stores();
+    }
+  }
+
+  /// In a clipped map, the place of the planes is taken by an offset in units of 16 bytes.
+  template <BoxShape box>
+  static CONVOLT_INLINE Vector<int, 5> coordinates(const TensorArguments& tensor, const Place& at) {
+    if (box.planar) return {at.column * box.pixel_columns - box.lead, at.channel, at.row, at.plane, at.image};
+    if (!box.clipped) return {at.channel, at.column, at.row, at.plane, at.image};
+    const int offset = at.plane * static_cast<int>(tensor.strides.plane >> 4) + at.channel / box.pack();
+    return {0, at.column, at.row, inside(at.plane, tensor.sizes.plane) ? offset : -1, at.image};
   }
 
   const WindowArguments& arguments_;
@@ -319,6 +364,7 @@ class Window {
   // Planes are counted along the stream of them.
   u32 first_plane_ = 0;  // of the current window
   u32 ready_planes_ = 0;
+  u32 produced_ = 0;  // planes of output
 
   int loading_ = 0;      // the tile that the next plane belongs to
   int next_offset_ = 0;  // and its place in that tile's window

@@ -79,6 +79,8 @@ struct WindowShape {
   int output_splits;  // blocks that share their input channels and divide the output's
   int prefetch;       // tiles that are loaded ahead
   int threads;
+  int two_outputs;
+  int early;
   int partial_sums;  // weight gradient: how many each part leaves
   EpilogueShape epilogue;
   int per_channel_terms;  // a bit for each D operand that varies with the channel alone
@@ -87,6 +89,13 @@ struct WindowShape {
   constexpr bool transposes_output() const { return output.planar != raw_output.planar; }
   constexpr bool uses_tma() const {
     return raw_input.transfer == Transfer::tma || raw_output.transfer == Transfer::tma;
+  }
+  constexpr bool stores_by_tma() const { return !weight_gradient && raw_output.transfer == Transfer::tma; }
+  /// Whether a wave may start on a tile as soon as the copy engine has brought it, with no barrier.
+  constexpr bool starts_freely() const {
+    return raw_input.transfer == Transfer::tma && !transposes_input() &&
+           (weight_gradient ? raw_output.transfer == Transfer::tma && !transposes_output()
+                            : output_slots() == 2 || transposes_output());
   }
 
   /// Planes that a step in depth adds to the window.
@@ -100,7 +109,7 @@ struct WindowShape {
     return transposes_input() && transposes_output() && depth.phases == 1 && raw_output.bytes() <= input.bytes();
   }
   constexpr int output_slots() const {
-    if (!weight_gradient) return recycles_plane() ? 0 : 1;
+    if (!weight_gradient) return recycles_plane() ? 0 : 1 + (two_outputs && !transposes_output());
     return transposes_input() ? max(1, prefetch) + !transposes_output() : prefetch + 1;
   }
 
