@@ -77,7 +77,7 @@ class HopperPlanner : public Planner {
     for (const int operand : {GemmForm::a, GemmForm::b}) {
       const Feed& feed = layout.feeds[operand];
       const double width = static_cast<double>(layout.inputs[operand].list[0].box) * task_.size();
-      step_bytes += feed.pieces * feed.piece_bytes * (0.75 + 32 / width) * (feed.shared ? 0.55 : 1) /
+      step_bytes += feed.pieces.divisor * feed.piece_bytes * (0.75 + 32 / width) * (feed.shared ? 0.55 : 1) /
                     static_cast<double>(operand == layout.held ? layout.taps : 1);
     }
     const std::int64_t tiles = plan.tiles(task_.form) * plan.cluster;
@@ -198,11 +198,11 @@ class HopperPlanner : public Planner {
       plan.tiling.tile[1 - shared] *= plan.cluster = 2;
     }
 
-    const int slab = 128 / task_.size();
-    const int slabs = transposed_ ? HopperShape::block_rows / slab : 1;
-    if (!partial && store_bytes_ == 16 && shape.units() * slabs <= 32) {
-      plan.stores = layouts_.stores(layout, transposed_, HopperShape::block_rows / slabs, shape.unit_columns());
+    if (!partial && store_bytes_ == 16 && shape.units() * shape.unit_boxes() <= HopperShape::max_store_boxes) {
+      plan.stores =
+          layouts_.stores(layout, transposed_, HopperShape::block_rows / shape.unit_boxes(), shape.unit_columns());
     }
+    plan.shape.copy_engine_stores = plan.stores.has_value();
     std::size_t axes = task_.form.batch.size();
     for (const HopperLayout::Side& side : layout.sides) {
       axes += side.digits.size();
@@ -228,7 +228,7 @@ class HopperPlanner : public Planner {
   /// Staging for a whole tile lets its stores run behind the next one's products, but deep rings come first.
   Rule divide_shared_memory(HopperPlan& plan) const {
     auto& feeds = plan.layout.feeds;
-    for (Feed& feed : feeds) feed.stage_bytes = tile::round_up(feed.pieces * feed.piece_bytes, 1024);
+    for (Feed& feed : feeds) feed.stage_bytes = tile::round_up(feed.pieces.divisor * feed.piece_bytes, 1024);
     const auto ahead = [&](int operand) {
       return (feeds[operand].stages - 1) * (operand == plan.layout.held ? plan.layout.taps : 1);
     };

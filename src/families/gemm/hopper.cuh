@@ -1,5 +1,7 @@
-// The Hopper pipeline: persistent blocks in which two warps drive the copy engine and two warpgroups drive wgmma.
+// The Hopper pipeline: persistent blocks in which two clerk warps work out the tiles, two loader warps drive the copy
+// engine, and two warpgroups drive wgmma.
 //
+// Placing a tile takes thousands of clocks of dependent arithmetic, so a clerk does it ahead and leaves a ticket.
 // A and B each have a ring of stages with a "full" and an "empty" barrier for each. The warpgroups either split one
 // tile's rows (cooperative), or take tiles in turn, so that one's epilogue hides behind the other's products
 // (ping-pong). A *held* operand's stage is a patch with its halo: it stays while the first k axes run through their
@@ -18,26 +20,34 @@ struct Hopper {
 
   static CONVOLT_INLINE void run(const Arguments& arguments) {
     const int warp = wave_index();
-    Barriers& barriers = *reinterpret_cast<Barriers*>(shared_memory() + arguments.barriers_offset);
+    const int lane = lane_index();
+    Office& office = *reinterpret_cast<Office*>(shared_memory() + arguments.office_offset);
     if (warp < 2) {
-      if (lane_index() == 0) prefetch_map(arguments.maps[warp]);
-      const Feed& feed = arguments.feeds[warp];
-      if (lane_index() < feed.stages) {
-        barrier_init(&barriers.full[warp][lane_index()], 1);
-        barrier_init(&barriers.empty[warp][lane_index()], (feed.shared ? 2 : 1) * team * 4);
+      if (lane == 0) prefetch_map(arguments.maps[warp]);
+      if (lane < arguments.feeds[warp].stages) {
+        barrier_init(&office.full[warp][lane], 1);
+        barrier_init(&office.empty[warp][lane], (arguments.feeds[warp].shared ? 2 : 1) * team * 4);
       }
-      if (lane_index() == 0) barrier_init(&barriers.turn[warp], 1);
       fence_barrier_init();
+    } else if (warp < 4) {
+      const int group = warp - 2;
+      if (lane < ticket_count) {
+        barrier_init(&office.issued[group][lane], 1);
+        barrier_init(&office.returned[group][lane], shape.ping_pong || group == 0 ? 4 + 2 : 4);
+      }
+      if (lane == 0) barrier_init(&office.turn[group], 1);
+      if (lane == 0 && shape.copy_engine_stores) prefetch_map(arguments.maps[operand_e]);
     }
     arguments.cluster > 1 ? sync_cluster() : sync_block();
-    wait_for_previous_kernel();
 
     if (warp < 4) {
-      set_registers<false, 40>();
-      if (warp < 2) produce(arguments, barriers, warp);
+      set_registers<false, 56>();
+      warp < 2 ? load_tiles(arguments, office, warp) : issue_tickets(arguments, office, warp - 2);
     } else {
-      set_registers<true, 232>();
-      consume(arguments, barriers, warp / 4 - 1);
+      set_registers<true, 224>();
+      wait_for_previous_kernel();
+      allow_next_kernel();
+      consume(arguments, office, warp / 4 - 1);
     }
     if (arguments.cluster > 1) sync_cluster();  // the other block may still arrive at this one's barriers
   }
@@ -46,6 +56,7 @@ struct Hopper {
   static constexpr int team = shape.ping_pong ? 1 : HopperShape::consumers;  // warpgroups on one tile
   static constexpr int rows = shape.rows();
   static constexpr int tile_rows = team * rows;
+  static constexpr int table_bytes = shape.table_bytes();
   static constexpr int held = static_cast<int>(shape.held) - 1;
   static constexpr int inner_axes = held < 0 ? 0 : HopperShape::held_axes;
 
@@ -62,204 +73,297 @@ struct Hopper {
     }
   };
 
-  struct Barriers {
-    u64 full[2][HopperShape::max_stages];
-    u64 empty[2][HopperShape::max_stages];
-    u64 turn[HopperShape::consumers];  // ping-pong: this warpgroup may start, from `handed_over`
-    Cursor handed_over[HopperShape::consumers][2];
-  };
-  static_assert(sizeof(Barriers) <= HopperShape::barrier_bytes);
-
   /// A block's tile, and its share of the reduction.
   struct Job {
-    int id;
-    Work<int> work;
-    int within[2];  // rows and columns from the cluster's tile to this block's
+    int batch;
+    int first[2];  // row and column
     Reduction<int> reduction;
     Range<int> patches;  // steps of the k axes that are not inner
-    int taps;            // steps of those that are
+
+    CONVOLT_INLINE int taps() const { return held < 0 ? 1 : reduction.count[0] * reduction.count[1]; }
   };
 
-  /// The work of a block's `round`-th turn. Rounds are rotated, since tiles of unequal cost come in a short cycle.
-  static CONVOLT_INLINE bool find_job(const Arguments& arguments, int round, Job& job) {
-    const Space& space = arguments.space;
-    const int clusters = block_count() >> (arguments.cluster - 1);
+  struct Ticket {
+    Job job;
+    Place<int> boxes[shape.store_boxes()];  // of the warpgroup's rows
+  };
+
+  static constexpr int ticket_count = HopperShape::tickets;
+
+  /// All that the warps tell one another.
+  struct Office {
+    u64 full[2][HopperShape::max_stages];
+    u64 empty[2][HopperShape::max_stages];
+    u64 issued[HopperShape::consumers][ticket_count];
+    u64 returned[HopperShape::consumers][ticket_count];
+    u64 turn[HopperShape::consumers];  // ping-pong: this warpgroup may start, from `handed_over`
+    Cursor handed_over[HopperShape::consumers][2];
+    Ticket tickets[HopperShape::consumers][ticket_count];
+  };
+  static_assert(sizeof(Office) <= shape.office_bytes());
+
+  /// Rows and columns from the cluster's tile to this block's.
+  static CONVOLT_INLINE Vector<int, 2> within_cluster(const Arguments& arguments) {
     const int rank = block_index() & (arguments.cluster - 1);
-    job.id = round * clusters + static_cast<u32>((block_index() >> (arguments.cluster - 1)) + round) % clusters;
-    if (job.id >= static_cast<int>(space.order.count)) return false;
-    job.work = space.work(job.id);
-    job.within[0] = rank * (space.order.tile_m - tile_rows);
-    job.within[1] = rank * (space.order.tile_n - shape.columns);
-    job.reduction = space.reduction(job.work);
-    int patches = 1;
-    job.taps = 1;
-    CONVOLT_UNROLL
-    for (int axis = 0; axis < max_k_axes; ++axis) (axis < inner_axes ? job.taps : patches) *= job.reduction.count[axis];
-    job.patches = space.share(job.work, job.taps == 0 ? 0 : patches);
-    return true;
+    return {rank * (arguments.space.order.tile_m - tile_rows), rank * (arguments.space.order.tile_n - shape.columns)};
   }
 
-  /// One warp for each operand; a lane for each piece of a stage.
-  static CONVOLT_INLINE void produce(const Arguments& arguments, Barriers& barriers, int operand) {
+  /// Calls `body(round, id)` for this block's jobs; of ping-pong's, for one warpgroup's unless `group` is negative.
+  /// Rounds are rotated, since tiles of unequal cost come in a short cycle.
+  static CONVOLT_INLINE void for_each_job(const Arguments& arguments, int group, auto&& body) {
+    const bool alternate = shape.ping_pong && group >= 0;
+    CONVOLT_NO_UNROLL
+    for (int round = alternate ? group : 0;; round += alternate ? 2 : 1) {
+      int place = (block_index() >> (arguments.cluster - 1)) + round;
+      const int id = round * arguments.clusters.divisor + arguments.clusters.take_digit(place);
+      if (id >= static_cast<int>(arguments.space.order.count)) return;
+      body(round, id);
+    }
+  }
+
+  static CONVOLT_INLINE Job find_job(const Arguments& arguments, int id) {
     const Space& space = arguments.space;
-    const Feed& feed = arguments.feeds[operand];
+    const Work<int> work = space.work(id);
+    const Vector<int, 2> within = within_cluster(arguments);
+    Job job{work.batch, {work.first[0] + within[0], work.first[1] + within[1]}, space.reduction(work)};
+    int patches = job.taps() == 0 ? 0 : 1;
+    CONVOLT_UNROLL
+    for (int axis = inner_axes; axis < max_k_axes; ++axis) patches *= job.reduction.count[axis];
+    job.patches = space.share(work, patches);
+    return job;
+  }
+
+  /// One warp for each warpgroup; a lane for each box that it stores.
+  static CONVOLT_INLINE void issue_tickets(const Arguments& arguments, Office& office, int group) {
     const int lane = lane_index();
     Cursor cursor{0, 1};
-    int sender = block_index() % 2;  // the blocks of a cluster take turns to load for both
-    Job job;
-    CONVOLT_NO_UNROLL
-    for (int round = 0; find_job(arguments, round, job); ++round) {
-      int steps = (job.patches.end - job.patches.begin) * (operand == held ? 1 : job.taps);
-      if (steps == 0) continue;
-      const int first = operand == operand_a ? job.work.first[0] + job.within[0] : job.work.first[1] + job.within[1];
-      Place<int> place = space.line(operand, job.work.batch, first + lane * feed.piece_lines);
-
-      // An odometer over k. For a held operand the inner axes stand still.
-      int left[max_k_axes];
-      int rest = job.patches.begin;
-      CONVOLT_UNROLL
-      for (int axis = 0; axis < max_k_axes; ++axis) {
-        int& count = job.reduction.count[axis];
-        if (axis < inner_axes && operand == held) count = 1;
-        int digit = 0;
-        if (axis >= inner_axes && rest > 0) {
-          digit = static_cast<u32>(rest) % count;
-          rest = static_cast<u32>(rest) / count;
-        }
-        left[axis] = count - digit;
-        if (axis >= inner_axes || operand != held)
-          place.move(space.axes[axis], operand, job.reduction.first[axis] + digit);
+    for_each_job(arguments, group, [&](int /*round*/, int id) {
+      const Job job = find_job(arguments, id);
+      Ticket& ticket = office.tickets[group][cursor.stage];
+      barrier_wait(&office.returned[group][cursor.stage], cursor.parity);
+      if (lane == 0) store(&ticket.job, job);
+      if (shape.copy_engine_stores && lane < shape.store_boxes()) {
+        const int first[2]{job.first[0] + first_row(group), job.first[1]};
+        store(&ticket.boxes[lane], locate_box(arguments.space, job.batch, first, lane));
       }
-
-      CONVOLT_NO_UNROLL
-      for (; steps > 0; --steps) {
-        u64* full = &barriers.full[operand][cursor.stage];
-        barrier_wait(&barriers.empty[operand][cursor.stage], cursor.parity);
-        if (lane == 0) barrier_arrive_expecting(full, feed.pieces * feed.piece_bytes);
-        if (lane < feed.pieces && (!feed.shared || sender == 0)) {
-          u8* piece = shared_memory() + feed.offset + cursor.stage * feed.stage_bytes + lane * feed.piece_bytes;
-          start_copy(piece, arguments.maps[operand], feed, place, full);
-        }
-        sync_wave();
-        sender ^= 1;
-        cursor.advance(feed.stages);
-        CONVOLT_UNROLL
-        for (int axis = 0; axis < max_k_axes; ++axis) {
-          if (--left[axis] > 0) {
-            place.move(space.axes[axis], operand, 1);
-            break;
-          }
-          left[axis] = job.reduction.count[axis];
-          place.move(space.axes[axis], operand, 1 - left[axis]);
-        }
-      }
-    }
+      sync_wave();
+      if (lane == 0) barrier_arrive(&office.issued[group][cursor.stage]);
+      cursor.advance(ticket_count);
+    });
   }
 
-  static CONVOLT_INLINE void start_copy(u8* piece, const TensorMap& map, const Feed& feed, const Place<int>& place,
-                                        u64* full) {
-    Vector<int, 5> at{place.at[0], place.at[1], place.at[2], place.at[3], place.at[4]};
-    if (feed.im2col_rank == 0) {
-      feed.shared ? tma_load_for_pair(piece, map, at, full) : tma_load(piece, map, at, full);
-      return;
+  static CONVOLT_INLINE void return_ticket(Office& office, int group, const Cursor& cursor) {
+    sync_wave();
+    if (lane_index() == 0) barrier_arrive(&office.returned[group][cursor.stage]);
+    sync_wave();
+  }
+
+  /// One warp for each operand. Its lanes place the pieces of several steps at once, and then send them in turn.
+  static CONVOLT_INLINE void load_tiles(const Arguments& arguments, Office& office, int operand) {
+    const Feed& feed = arguments.feeds[operand];
+    int my_step = lane_index();
+    const int my_piece = feed.pieces.take_digit(my_step);
+    const int at_once = feed.pieces.quotient(wave_size);
+    u8* const first_stage = shared_memory() + feed.offset + my_piece * feed.piece_bytes;
+    Cursor ticket{};
+    Cursor cursor{0, 1};
+    int sender = feed.shared & block_index();  // the blocks of a cluster take turns to load for both
+    for_each_job(arguments, -1, [&](int round, int /*id*/) {
+      const int group = round & shape.ping_pong;
+      barrier_wait(&office.issued[group][ticket.stage], ticket.parity);
+      const Job* const shared_job = &office.tickets[group][ticket.stage].job;
+      const Job job = load<Job>(shared_job);
+      const int taps = operand == held ? 1 : job.taps();
+      const int first = operand == operand_a ? job.first[0] : job.first[1];
+      const Place<int> line = arguments.space.line(operand, job.batch, first + my_piece * feed.piece_lines);
+      const int end = wave_uniform(job.patches.end * taps);
+      CONVOLT_NO_UNROLL
+      for (int begin = wave_uniform(job.patches.begin * taps); begin < end; begin += at_once) {
+        const Copy copy = copy_at(feed, moved_along_k(arguments.space, operand, *shared_job, line, begin + my_step));
+        wait_for_previous_kernel();
+        CONVOLT_NO_UNROLL
+        for (int step = 0; step < min(at_once, end - begin); ++step) {
+          u64* full = &office.full[operand][cursor.stage];
+          barrier_wait(&office.empty[operand][cursor.stage], cursor.parity);
+          if (lane_index() == 0) barrier_arrive_expecting(full, feed.pieces.divisor * feed.piece_bytes);
+          if (step == my_step && sender == 0) {
+            start_copy(first_stage + cursor.stage * feed.stage_bytes, arguments.maps[operand], feed, copy, full);
+          }
+          sync_wave();
+          sender ^= feed.shared;
+          cursor.advance(feed.stages);
+        }
+      }
+      return_ticket(office, group, ticket);
+      if (group == shape.ping_pong) ticket.advance(ticket_count);
+    });
+  }
+
+  /// For a held operand the inner axes stand still.
+  static CONVOLT_INLINE Place<int> moved_along_k(const Space& space, int operand, const Job& job, Place<int> place,
+                                                 int step) {
+    CONVOLT_UNROLL
+    for (int axis = 0; axis < max_k_axes; ++axis) {
+      if (axis >= space.k_axes || (axis < inner_axes && operand == held)) continue;
+      const Radix& whole = space.axes[axis].radix;
+      const int count = load<int>(&job.reduction.count[axis]);
+      const int rest = count == static_cast<int>(whole.length) ? whole.quotient(step) : static_cast<u32>(step) / count;
+      place.move(space.axes[axis], operand, load<int>(&job.reduction.first[axis]) + step - rest * count);
+      step = rest;
     }
-    const Vector<int, 3> tap{at[1], at[2], at[3]};
+    return place;
+  }
+
+  struct Copy {
+    Vector<int, 5> at;
+    Vector<int, 3> tap;  // im2col's
+  };
+
+  static CONVOLT_INLINE Copy copy_at(const Feed& feed, const Place<int>& place) {
+    const auto& at = place.at;
+    Copy copy{{at[0], at[1], at[2], at[3], at[4]}, {at[1], at[2], at[3]}};
+    if (feed.im2col_rank == 0) return copy;
     CONVOLT_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      at[1 + axis] = feed.corner[axis] + feed.pixel_lengths[axis].take_digit(at[4]) * feed.pixel_steps[axis];
+      copy.at[1 + axis] = feed.corner[axis] + feed.pixel_lengths[axis].take_digit(copy.at[4]) * feed.pixel_steps[axis];
     }
-    tma_load_im2col(piece, map, feed.im2col_rank, at, tap, full);
+    return copy;
   }
 
-  static CONVOLT_INLINE void consume(const Arguments& arguments, Barriers& barriers, int group) {
+  static CONVOLT_INLINE void start_copy(u8* piece, const TensorMap& map, const Feed& feed, const Copy& copy,
+                                        u64* full) {
+    if (feed.im2col_rank != 0) return tma_load_im2col(piece, map, feed.im2col_rank, copy.at, copy.tap, full);
+    feed.shared ? tma_load_for_pair(piece, map, copy.at, full) : tma_load(piece, map, copy.at, full);
+  }
+
+  static CONVOLT_INLINE int first_row(int group) { return shape.ping_pong ? 0 : group * rows; }
+
+  static CONVOLT_INLINE void consume(const Arguments& arguments, Office& office, int group) {
     const int thread = thread_index() % 128;
-    const int first_row = shape.ping_pong ? 0 : group * rows;
-    constexpr int table_bytes = shape.output.table_bytes(Part::lines);
     const Part output{arguments.space, arguments.output,
                       shared_memory() + arguments.tables_offset + group * table_bytes};
+    const Releaser release(arguments, office);
     Cursor cursors[2]{};
+    Cursor current{};
     Sums sums;
-    Job job;
-    int round = shape.ping_pong ? group : 0;
-    bool more = find_job(arguments, round, job);
-    CONVOLT_NO_UNROLL
-    while (more) {
+    for_each_job(arguments, group, [&](int round, int id) {
+      barrier_wait(&office.issued[group][current.stage], current.parity);
+      const Ticket& ticket = office.tickets[group][current.stage];
+      const Walk walk = walk_of(arguments, load<Job>(&ticket.job));
       if (shape.ping_pong && round > 0) {
-        barrier_wait(&barriers.turn[group], (round - 1) / 2 % 2);
+        barrier_wait(&office.turn[group], (round - 1) / 2 % 2);
         CONVOLT_UNROLL
         for (int operand = 0; operand < 2; ++operand) {
-          const auto handed = load<Cursor>(&barriers.handed_over[group][operand]);
+          const auto handed = load<Cursor>(&office.handed_over[group][operand]);
           cursors[operand] = {wave_uniform(handed.stage), wave_uniform(handed.parity)};
         }
       }
       int reading[2]{-1, -1};  // the stages that unfinished products need
-      multiply(arguments, barriers, job, first_row / HopperShape::block_rows, cursors, reading, sums);
+      multiply(arguments, office, release, walk, first_row(group) / HopperShape::block_rows, cursors, reading, sums);
 
       // All that needs no sums is done while the last products run.
       if (thread < 32) wait_tma_stores<0>();
       sync_warpgroup(1 + group);  // the last tile's staging and tables are free, and all have taken this turn
       if (shape.ping_pong && thread == 0) {
-        store(&barriers.handed_over[1 - group][0], cursors[0]);
-        store(&barriers.handed_over[1 - group][1], cursors[1]);
-        barrier_arrive(&barriers.turn[1 - group]);
+        store(&office.handed_over[1 - group][0], cursors[0]);
+        store(&office.handed_over[1 - group][1], cursors[1]);
+        barrier_arrive(&office.turn[1 - group]);
       }
-      const int id = job.id;
-      const int batch = job.work.batch;
-      const int within[2]{job.within[0] + first_row, job.within[1]};
-      const int first[2]{job.work.first[0] + within[0], job.work.first[1] + within[1]};
-      Place<int> box{};
-      if constexpr (!shape.output.partial) {
-        if (Part::terms > 0 || !arguments.copy_engine_stores) output.locate(batch, first[0], first[1], thread, 128);
-        if (thread < 32 && arguments.copy_engine_stores) box = locate_box(arguments.space, batch, first, thread);
+      if constexpr (table_bytes > 0) {
+        const Job job = load<Job>(&ticket.job);
+        output.locate(job.batch, job.first[0] + first_row(group), job.first[1], thread, 128, shape.copy_engine_stores);
       }
-      round += shape.ping_pong ? 2 : 1;
-      if (!shape.ping_pong) more = find_job(arguments, round, job);
 
       wgmma_wait<0>();
       CONVOLT_UNROLL
       for (int block = 0; block < shape.blocks; ++block) settle(sums[block]);
-      release(arguments, barriers, reading);
+      release(reading);
       if (reading[0] < 0) {
         CONVOLT_UNROLL
         for (int block = 0; block < shape.blocks; ++block) sums[block] = {};
       }
-      if (shape.ping_pong) more = find_job(arguments, round, job);
-      if (!more) allow_next_kernel();
       if constexpr (shape.output.partial) {
-        write_partials(arguments, id, within, sums);
+        write_partials(arguments, id, group, sums);
       } else {
-        write(arguments, output, group, box, sums);
+        write(arguments, output, group, ticket, sums);
       }
-    }
+      return_ticket(office, group, current);
+      current.advance(ticket_count);
+    });
     if (thread < 32) wait_tma_stores<0>();
   }
 
+  /// Frees stages. Each warp arrives once in each block that fills a stage: a lane for each operand and block.
+  struct Releaser {
+    bool of_a;
+    int rank;  // negative in a lane with no part in it
+    u64* empty;
+
+    CONVOLT_INLINE Releaser(const Arguments& arguments, Office& office)
+        : of_a(lane_index() % 2 == operand_a), empty(office.empty[lane_index() % 2]) {
+      const int other = lane_index() / 2;
+      const int own = wave_uniform(block_index() & (arguments.cluster - 1));
+      rank = other <= (of_a ? arguments.feeds[0].shared : arguments.feeds[1].shared) ? own ^ other : -1;
+    }
+
+    CONVOLT_INLINE void operator()(const int (&stages)[2]) const {
+      const int stage = of_a ? stages[0] : stages[1];
+      barrier_arrive_in(rank, empty + stage, (rank | stage) >= 0);
+    }
+  };
+
+  /// A job's steps, as values that the compiler may keep in uniform registers. Offsets are in the held stage.
+  struct Walk {
+    int steps;
+    int row_taps;
+    int taps;
+    int first_offset;
+  };
+
+  static CONVOLT_INLINE Walk walk_of(const Arguments& arguments, const Job& job) {
+    const int steps = wave_uniform((job.patches.end - job.patches.begin) * job.taps());
+    if constexpr (held < 0) return {steps};
+    const auto& offsets = arguments.feeds[max(int{held}, 0)].tap_offsets;
+    return {steps, wave_uniform(job.reduction.count[0]), wave_uniform(job.taps()),
+            wave_uniform(job.reduction.first[0] * offsets[0] + job.reduction.first[1] * offsets[1])};
+  }
+
   /// Starts all of a job's products, and leaves the last step's running.
-  static CONVOLT_INLINE void multiply(const Arguments& arguments, Barriers& barriers, const Job& job, int first_block,
-                                      Cursor (&cursors)[2], int (&reading)[2], Sums& sums) {
+  static CONVOLT_INLINE void multiply(const Arguments& arguments, Office& office, const Releaser& release,
+                                      const Walk& walk, int first_block, Cursor (&cursors)[2], int (&reading)[2],
+                                      Sums& sums) {
     const Feed(&feeds)[2] = arguments.feeds;
-    const int steps = (job.patches.end - job.patches.begin) * job.taps;
-    int tap[2]{};
+    int block_offsets[shape.blocks];
+    CONVOLT_UNROLL
+    for (int block = 0; block < shape.blocks; ++block)
+      block_offsets[block] = arguments.block_offsets[first_block + block];
+    u64 descriptors[2];
+    int taps_left = 0;
+    int left_in_row = 0;
     CONVOLT_NO_UNROLL
-    for (int step = 0; step < steps; ++step) {
-      const bool new_patch = held < 0 || (tap[0] | tap[1]) == 0;
+    for (int step = 0; step < walk.steps; ++step) {
       int done[2]{-1, -1};
-      u64 descriptors[2];
       CONVOLT_UNROLL
       for (int operand = 0; operand < 2; ++operand) {
         const Feed& feed = feeds[operand];
-        if (operand != held || new_patch) {
-          barrier_wait(&barriers.full[operand][cursors[operand].stage], cursors[operand].parity);
-          done[operand] = reading[operand];
-          reading[operand] = cursors[operand].stage;
-          cursors[operand].advance(feed.stages);
+        if (operand == held && --taps_left > 0) {
+          const bool wraps = --left_in_row == 0;
+          const int to_next_row = feed.tap_offsets[1] - (walk.row_taps - 1) * feed.tap_offsets[0];
+          descriptors[operand] = shifted(descriptors[operand], wraps ? to_next_row : feed.tap_offsets[0]);
+          if (wraps) left_in_row = walk.row_taps;
+          continue;
         }
-        int offset = (shared_address(shared_memory()) + feed.offset + reading[operand] * feed.stage_bytes) / 16;
+        done[operand] = reading[operand];
+        reading[operand] = cursors[operand].stage;
+        const int ring =
+            (shared_address(shared_memory()) + feed.offset) / 16 + (operand == held ? walk.first_offset : 0);
+        descriptors[operand] = shifted(feed.descriptor, ring + reading[operand] * (feed.stage_bytes >> 4));
+        barrier_wait(&office.full[operand][reading[operand]], cursors[operand].parity);
+        cursors[operand].advance(feed.stages);
         if (operand == held) {
-          offset += (job.reduction.first[0] + tap[0]) * feed.tap_offsets[0] +
-                    (job.reduction.first[1] + tap[1]) * feed.tap_offsets[1];
+          taps_left = walk.taps;
+          left_in_row = walk.row_taps;
         }
-        descriptors[operand] = shifted(feed.descriptor, offset);
       }
       wgmma_fence();
       CONVOLT_UNROLL
@@ -267,35 +371,19 @@ struct Hopper {
         CONVOLT_UNROLL
         for (int block = 0; block < shape.blocks; ++block) {
           wgmma<shape.dtype, shape.majors[0], shape.majors[1]>(
-              sums[block],
-              shifted(descriptors[0], arguments.block_offsets[first_block + block] + k * feeds[0].depth_offset),
+              sums[block], shifted(descriptors[0], block_offsets[block] + k * feeds[0].depth_offset),
               shifted(descriptors[1], k * feeds[1].depth_offset), k > 0 || step > 0);
         }
       }
       wgmma_commit();
       wgmma_wait<1>();
-      release(arguments, barriers, done);
-      if (held >= 0 && ++tap[0] == job.reduction.count[0]) {
-        tap[0] = 0;
-        if (++tap[1] == job.reduction.count[1]) tap[1] = 0;
-      }
+      release(done);
     }
   }
 
   /// A descriptor's address is in its low word, which never carries.
   static CONVOLT_INLINE u64 shifted(u64 descriptor, int offset) {
     return descriptor >> 32 << 32 | static_cast<u32>(descriptor + offset);
-  }
-
-  /// Each warp arrives once in each block that fills the stage.
-  static CONVOLT_INLINE void release(const Arguments& arguments, Barriers& barriers, const int (&stages)[2]) {
-    CONVOLT_UNROLL
-    for (int operand = 0; operand < 2; ++operand) {
-      if (stages[operand] < 0) continue;
-      u64* empty = &barriers.empty[operand][stages[operand]];
-      if (lane_index() == 0) barrier_arrive(empty);
-      if (lane_index() == 1 && arguments.feeds[operand].shared) barrier_arrive_in(1 - block_index() % 2, empty);
-    }
   }
 
   static CONVOLT_INLINE typename Part::Sums fragment_of(const Sums& sums, int block, int column) {
@@ -307,12 +395,12 @@ struct Hopper {
 
   static CONVOLT_INLINE int warp_row() { return wave_index() % 4 * fragment_side; }
 
-  static CONVOLT_INLINE void write_partials(const Arguments& arguments, int id, const int (&within)[2],
-                                            const Sums& sums) {
+  static CONVOLT_INLINE void write_partials(const Arguments& arguments, int id, int group, const Sums& sums) {
     const Order& order = arguments.space.order;
+    const Vector<int, 2> within = within_cluster(arguments);
     const int across = order.tile_n / fragment_side;
-    const i64 first =
-        (i64{id} * order.tile_m + within[0] + warp_row()) / fragment_side * across + within[1] / fragment_side;
+    const i64 first = (i64{id} * order.tile_m + within[0] + first_row(group) + warp_row()) / fragment_side * across +
+                      within[1] / fragment_side;
     CONVOLT_UNROLL
     for (int block = 0; block < shape.blocks; ++block) {
       CONVOLT_UNROLL
@@ -344,7 +432,7 @@ struct Hopper {
   }
 
   /// Stages as many units as there is room for, sends them off, and so on.
-  static CONVOLT_INLINE void write(const Arguments& arguments, const Part& output, int group, const Place<int>& box,
+  static CONVOLT_INLINE void write(const Arguments& arguments, const Part& output, int group, const Ticket& ticket,
                                    const Sums& sums) {
     const int thread = thread_index() % 128;
     u8* staging = shared_memory() + arguments.staging_offset + group * arguments.staged_units * unit_bytes;
@@ -362,16 +450,19 @@ struct Hopper {
       }
       fence_async_proxy();
       sync_warpgroup(1 + group);
-      if (!arguments.copy_engine_stores) {
+      if constexpr (!shape.copy_engine_stores) {
         CONVOLT_NO_UNROLL
         for (int unit = begin; unit < end; ++unit) {
           output.template drain<shape.transposed != 0, 128>(Unit{staging + (unit - begin) * unit_bytes},
                                                             unit / units_across * 64,
                                                             unit % units_across * unit_columns, thread);
         }
-      } else if (thread >= begin * unit_slabs && thread < end * unit_slabs && box.offset == 0) {
-        tma_store(arguments.maps[operand_e], {box.at[0], box.at[1], box.at[2], box.at[3], box.at[4]},
-                  staging + (thread - begin * unit_slabs) * Unit::slab_bytes);
+      } else if (thread >= begin * unit_slabs && thread < end * unit_slabs) {
+        const auto box = load<Place<int>>(&ticket.boxes[thread]);
+        if (box.offset == 0) {
+          tma_store(arguments.maps[operand_e], {box.at[0], box.at[1], box.at[2], box.at[3], box.at[4]},
+                    staging + (thread - begin * unit_slabs) * Unit::slab_bytes);
+        }
         commit_tma_stores();
       }
     }

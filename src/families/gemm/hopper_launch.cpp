@@ -109,13 +109,16 @@ void index_input(Space& space, Feed& feed, const Task& task, const HopperPlan& p
   }
 }
 
-void add_trims(Space& space, const Task& tiled, const HopperLayout& layout, int operand) {
+void add_trims(Space& space, const Task& tiled, const HopperPlan& plan, int operand) {
+  const HopperLayout& layout = plan.layout;
   if (operand == layout.im2col) return;
   const std::vector<Dimension>& list = layout.inputs[operand].list;
   for (std::size_t index = 0; index < list.size(); ++index) {
     const int bound = list[index].bound;
     const auto moves_bound = [&](const Digit& digit) { return digit.axis->steps[operand].bounds[bound] != 0; };
     if (bound < 0 || std::ranges::any_of(layout.k_inside, moves_bound)) continue;
+    const bool idle = layout.share == 1 && plan.shape.majors[operand] == tile::Major::k;  // no tile would skip a step
+    if (idle && moves(tiled.side(operand), operand, bound)) continue;
     if (auto* trim = add_trim(space, tiled, operand, bound)) trim->coordinate = static_cast<tile::u8>(index);
   }
 }
@@ -132,7 +135,7 @@ std::int64_t HopperPlan::tiles(const GemmForm& form) const {
 }
 
 int HopperPlan::output_bytes() const {
-  return HopperShape::consumers * (staged_units * shape.unit_bytes() + table_bytes()) + HopperShape::barrier_bytes;
+  return HopperShape::consumers * (staged_units * shape.unit_bytes() + shape.table_bytes()) + shape.office_bytes();
 }
 
 void append_hopper(Program& program, const Task& task, const HopperPlan& plan, const Chip& chip) {
@@ -146,17 +149,16 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
     Feed& feed = pack->feeds[operand] = plan.layout.feeds[operand];
     feed.offset = offset;
     offset += feed.stages * feed.stage_bytes;
-    add_trims(pack->space, tiled, plan.layout, operand);
+    add_trims(pack->space, tiled, plan, operand);
     index_input(pack->space, feed, task, plan, operand);
     pack.bind(pack->maps[operand], base_of(task, operand, input), input.spec());
   }
   std::ranges::copy(plan.layout.block_offsets, pack->block_offsets);
   pack->cluster = plan.cluster;
-  pack->copy_engine_stores = plan.stores.has_value();
   pack->staged_units = plan.staged_units;
   pack->staging_offset = offset;
   pack->tables_offset = offset + HopperShape::consumers * plan.staged_units * shape.unit_bytes();
-  pack->barriers_offset = pack->tables_offset + HopperShape::consumers * plan.table_bytes();
+  pack->office_offset = pack->tables_offset + HopperShape::consumers * shape.table_bytes();
   if (plan.stores) pack.bind(pack->maps[GemmForm::e], base_of(task, GemmForm::e, *plan.stores), plan.stores->spec());
   bind_output(pack, tiled, tiled.side(shape.transposed ? 0 : 1));
 
@@ -167,6 +169,7 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
                 .threads = HopperShape::threads,
                 .prelude = wgmma_source(shape.dtype, shape.columns)};
   const std::int64_t clusters = std::min<std::int64_t>(pack->space.order.count, chip.multiprocessors / plan.cluster);
+  pack->clusters = tile::Divider::by(clusters);
   Launch launch = pack.launch(std::move(kernel), clusters * plan.cluster, offset + plan.output_bytes());
   launch.cluster = plan.cluster;
   program.steps.emplace_back(std::move(launch));

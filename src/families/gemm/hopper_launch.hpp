@@ -17,7 +17,6 @@ struct HopperPlan {
   int staged_units = 0;
 
   std::int64_t tiles(const GemmForm& form) const;
-  int table_bytes() const { return shape.output.table_bytes(shape.rows() + shape.columns); }
   /// Of shared memory, all but the rings.
   int output_bytes() const;
 };

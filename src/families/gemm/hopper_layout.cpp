@@ -219,7 +219,10 @@ Rule HopperLayouts::feed_k_major(HopperLayout& layout, const GemmAlgorithm& algo
   }
 
   Feed& feed = layout.feeds[operand];
-  feed = {.pieces = 1, .piece_lines = lines, .piece_bytes = static_cast<int>(input.box_bytes()), .depth_offset = 2};
+  feed = {.pieces = tile::Divider::by(1),
+          .piece_lines = lines,
+          .piece_bytes = static_cast<int>(input.box_bytes()),
+          .depth_offset = 2};
   const auto place_of = [&](std::int64_t line) {
     if (gather != Gather::patch) return line * width;
     std::int64_t place = 0;
@@ -280,7 +283,7 @@ Rule HopperLayouts::feed_mn_major(HopperLayout& layout, const GemmAlgorithm& alg
   // In a strip the slabs are one and the same, each a tap further on.
   const int width = slab * task_.size();
   const std::int64_t between_slabs = has_strip ? input.pitch(strip.taps) : input.box_bytes();
-  layout.feeds[operand] = {.pieces = has_strip ? 1 : slabs,
+  layout.feeds[operand] = {.pieces = tile::Divider::by(has_strip ? 1 : slabs),
                            .piece_lines = slab,
                            .piece_bytes = static_cast<int>(input.box_bytes()),
                            .descriptor = matrix_descriptor(width, between_slabs, core_lines * width),

@@ -63,11 +63,15 @@ struct Output {
   const OutputArguments& arguments;
   u8* tables;
 
-  /// Fills the tables, shared out among `threads` threads.
+  /// Fills the tables, shared out among `threads` threads; if `for_terms`, only the sides that some D varies along.
   template <class Index>
-  CONVOLT_INLINE void locate(Index batch, Index row, Index column, int thread, int threads) const {
+  CONVOLT_INLINE void locate(Index batch, Index row, Index column, int thread, int threads,
+                             bool for_terms = false) const {
+    constexpr bool by_rows = shape.has_term_along(Varies::rows);
+    constexpr bool by_columns = shape.has_term_along(Varies::columns);
+    const int end = for_terms && !by_columns ? rows : lines;
     CONVOLT_NO_UNROLL
-    for (int line = thread; line < lines; line += threads) {
+    for (int line = thread + (for_terms && !by_rows ? rows : 0); line < end; line += threads) {
       locate_line(line, batch, line < rows ? row + line : column + line - rows);
     }
   }

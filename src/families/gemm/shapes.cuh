@@ -18,6 +18,12 @@ struct OutputShape {
   EpilogueShape epilogue;
   Varies varies[max_terms];
 
+  constexpr bool has_term_along(Varies side) const {
+    for (int term = 0; term < epilogue.term_count; ++term) {
+      if (varies[term] == side || varies[term] == Varies::both) return true;
+    }
+    return false;
+  }
   /// Tables hold the offset of each row and each column of a tile, in E and in each D.
   constexpr int table_bytes(int lines) const { return partial ? 0 : (1 + epilogue.term_count) * lines * 8; }
 };
@@ -104,6 +110,7 @@ struct HopperShape {
   Major majors[2];
   HeldOperand held;  // the one whose stage is a patch, which serves several taps
   int transposed;    // E is contiguous along the rows
+  int copy_engine_stores;
   OutputShape output;
 
   static constexpr int consumers = 2;
@@ -112,13 +119,23 @@ struct HopperShape {
   static constexpr int max_blocks = 4;  // in a tile
   static constexpr int max_stages = 16;
   static constexpr int held_axes = 2;  // the first of k
-  static constexpr int barrier_bytes = 640;
+  static constexpr int tickets = 3;    // of one warpgroup
+  static constexpr int max_store_boxes = 32;
 
   constexpr int rows() const { return blocks * block_rows; }
   /// Sums are staged in units of 64 rows by this many columns.
   constexpr int unit_columns() const { return min(columns & -columns, 128 / size_of(dtype)); }
   constexpr int unit_bytes() const { return block_rows * unit_columns() * size_of(dtype); }
   constexpr int units() const { return blocks * columns / unit_columns(); }
+  /// A box that the copy engine stores is at most 128 bytes wide.
+  constexpr int unit_boxes() const { return transposed ? block_rows * size_of(dtype) / 128 : 1; }
+  constexpr int store_boxes() const { return copy_engine_stores ? units() * unit_boxes() : 1; }
+  /// Of one warpgroup.
+  constexpr int table_bytes() const {
+    return copy_engine_stores && output.epilogue.term_count == 0 ? 0 : output.table_bytes(rows() + columns);
+  }
+  /// Barriers and tickets.
+  constexpr int office_bytes() const { return 704 + consumers * tickets * (64 + 32 * store_boxes()); }
 };
 
 /// How the stages of A or B are filled, and how wgmma reads them.
@@ -126,7 +143,7 @@ struct Feed {
   int offset;  // of the ring in shared memory
   int stages;
   int stage_bytes;
-  int pieces;       // copies that fill a stage
+  Divider pieces;   // copies that fill a stage
   int piece_lines;  // the rows or columns of the tile that one covers
   int piece_bytes;
   int shared;  // by the two blocks of a cluster
@@ -146,12 +163,12 @@ struct HopperArguments {
   TensorMap maps[3];
   Feed feeds[2];
   int block_offsets[HopperShape::max_blocks];  // in A's stage
-  int cluster;
-  int copy_engine_stores;
+  int cluster;                                 // blocks
+  Divider clusters;
   int staged_units;  // at once, by one warpgroup
   int staging_offset;
   int tables_offset;
-  int barriers_offset;
+  int office_offset;
   Space space;
   OutputArguments output;
 };

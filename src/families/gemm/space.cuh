@@ -198,9 +198,8 @@ struct Space {
       if (trim.axis < 0 && (from > 0 || to == 0)) end[max_k_axes - 1] = 0;
       CONVOLT_UNROLL
       for (int axis = 0; axis < max_k_axes; ++axis) {
-        if (axis != trim.axis) continue;
-        first[axis] = max(first[axis], from);
-        end[axis] = min(end[axis], to);
+        first[axis] = max<Index>(first[axis], axis == trim.axis ? from : 0);
+        end[axis] = min(end[axis], axis == trim.axis ? to : end[axis]);
       }
     }
     Reduction<Index> kept;

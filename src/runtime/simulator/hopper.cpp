@@ -119,8 +119,8 @@ void sync_warpgroup(int barrier) {
   meeting.meet("sync_warpgroup");
 }
 
-void barrier_arrive_in(int rank, void* barrier) {
-  sim::in_block(rank, [&](auto place) { barrier_arrive(place(barrier)); });
+void barrier_arrive_in(int rank, void* barrier, bool wanted) {
+  if (wanted) sim::in_block(rank, [&](auto place) { barrier_arrive(place(barrier)); });
 }
 
 void tma_load_for_pair(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier) {

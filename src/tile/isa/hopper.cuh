@@ -21,12 +21,12 @@ CONVOLT_INLINE void fence_barrier_init() {
   fence_async_proxy();
 }
 
-/// Arrives at the barrier in the same place in another block of the cluster.
-CONVOLT_INLINE void barrier_arrive_in(int rank, void* barrier) {
+/// If `wanted`, arrives at the barrier in the same place in any block of the cluster.
+CONVOLT_INLINE void barrier_arrive_in(int rank, void* barrier, bool wanted) {
   asm volatile(
-      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
-      "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(barrier)),
-      "r"(rank)
+      "{ .reg .b32 remote; .reg .pred p; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "@p mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(barrier)),
+      "r"(rank), "r"(int{wanted})
       : "memory");
 }
 
