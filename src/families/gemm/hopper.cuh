@@ -41,10 +41,10 @@ struct Hopper {
     arguments.cluster > 1 ? sync_cluster() : sync_block();
 
     if (warp < 4) {
-      set_registers<false, 56>();
+      set_registers<false, 504 - 2 * consumer_registers>();
       warp < 2 ? load_tiles(arguments, office, warp) : issue_tickets(arguments, office, warp - 2);
     } else {
-      set_registers<true, 224>();
+      set_registers<true, consumer_registers>();
       wait_for_previous_kernel();
       allow_next_kernel();
       consume(arguments, office, warp / 4 - 1);
@@ -57,6 +57,7 @@ struct Hopper {
   static constexpr int rows = shape.rows();
   static constexpr int tile_rows = team * rows;
   static constexpr int table_bytes = shape.table_bytes();
+  static constexpr int consumer_registers = shape.blocks * shape.columns > 320 ? 232 : 224;
   static constexpr int held = static_cast<int>(shape.held) - 1;
   static constexpr int inner_axes = held < 0 ? 0 : HopperShape::held_axes;
 
