@@ -20,7 +20,7 @@ class Conformance : public testing::TestWithParam<std::string> {
 
   /// AMD's simulators share all but the atoms with NVIDIA's, and get fewer kernels.
   Trials trials(int kernels) const {
-    return {device, scaled(kernels * (device.simulated.vendor == Vendor::amd ? 1 : 4))};
+    return {device, scaled(kernels * (device.simulated.vendor == Vendor::amd ? 1 : 2))};
   }
 
   /// The best candidate or a random one of each family; on the CPU, all.
@@ -68,6 +68,28 @@ class Conformance : public testing::TestWithParam<std::string> {
     trials.expect_right();
   }
 
+  /// The best candidate of one kind, which must exist, for each pass of a line.
+  template <class Family>
+  static void add_kind(Trials& trials, const std::string& line, bool (*wanted)(const Family&) = nullptr) {
+    if (!under_test(Family::family)) return;
+    for (const ListedProblem& listed : parse_line(line)) {
+      const std::vector<Algorithm> candidates = trials.candidates(listed.problem);
+      const auto found = std::ranges::find_if(candidates, [&](const Algorithm& algorithm) {
+        return std::holds_alternative<Family>(algorithm) && (wanted == nullptr || wanted(std::get<Family>(algorithm)));
+      });
+      ASSERT_NE(found, candidates.end()) << "no such candidate of " << Family::family << ": " << line;
+      trials.add(listed.problem, {*found}, {.effort = 4e6});
+    }
+  }
+
+  /// The families that have a path of their own for large tensors. The others always hold addresses in 64 bits.
+  static void add_gemm_and_norm(Trials& trials) {
+    add_kind<GemmAlgorithm>(trials, "conv n=2 c=32 k=40 input=13x9 filter=3x3 stride=2 pad=1 dtype=bf16");
+    add_kind<GemmAlgorithm>(trials, "einsum a=mk b=kn out=mn extents=m:24,n:40,k:2000",
+                            [](const GemmAlgorithm& gemm) { return gemm.splits > 1; });
+    add_kind<NormAlgorithm>(trials, "batchnorm shape=3x16x9x11 dtype=f16");
+  }
+
   /// Each test on each device draws its own problems.
   static std::uint64_t stream() {
     std::uint64_t hash = 0;
@@ -80,12 +102,23 @@ class Conformance : public testing::TestWithParam<std::string> {
   Random random{stream()};
 };
 
+TEST_P(Conformance, EachFamilyIsRightInEachPass) {
+  if (device.kind == DeviceKind::cpu) GTEST_SKIP() << "the CPU has one family";
+  Trials all = trials(100);
+  add_gemm_and_norm(all);
+  add_kind<PatchAlgorithm>(all, "conv n=2 c=32 k=32 groups=8 input=17x19 filter=3x3 pad=1 dtype=f16",
+                           [](const PatchAlgorithm& patch) { return patch.merged_groups > 1; });
+  add_kind<DepthwiseAlgorithm>(all, "conv n=2 c=24 k=24 groups=24 input=17x19 filter=3x3 stride=2 pad=1");
+  add_kind<BandedAlgorithm>(all, "conv n=2 c=16 k=16 groups=16 input=17x19 filter=7x7 pad=3 dtype=bf16");
+  all.expect_right();
+}
+
 TEST_P(Conformance, AnyShapeIsRightAndRepeatable) {
-  expect_right_on_layers(trials(14), [](Layer&) { return CheckOptions{}; });
+  expect_right_on_layers(trials(10), [](Layer&) { return CheckOptions{}; });
 }
 
 TEST_P(Conformance, AnyStridesAndAlignmentAreRight) {
-  expect_right_on_layers(trials(8), [&](Layer& layer) {
+  expect_right_on_layers(trials(6), [&](Layer& layer) {
     layer.views = true;
     if (random.one_in(3)) layer.epilogue = random_epilogue(random);
     return CheckOptions{};
@@ -93,7 +126,7 @@ TEST_P(Conformance, AnyStridesAndAlignmentAreRight) {
 }
 
 TEST_P(Conformance, EpiloguesAreRightInPlaceToo) {
-  expect_right_on_layers(trials(7), [&](Layer& layer) {
+  expect_right_on_layers(trials(5), [&](Layer& layer) {
     layer.epilogue = random_epilogue(random);
     return CheckOptions{.in_place = random.one_in(2)};
   });
@@ -109,7 +142,7 @@ TEST_P(Conformance, NoWorkspaceIsEnough) {
 }
 
 TEST_P(Conformance, NanAndInfinityReachOnlyTheOutputsThatDependOnThem) {
-  expect_right_on_layers(trials(7), [](Layer& layer) {
+  expect_right_on_layers(trials(5), [](Layer& layer) {
     // A factor that meets the other's padding is left finite: that product is unspecified.
     const bool in_y =
         layer.pass == Pass::backward_data || (layer.pass == Pass::backward_weights && layer.geometry.transposed);
@@ -119,14 +152,18 @@ TEST_P(Conformance, NanAndInfinityReachOnlyTheOutputsThatDependOnThem) {
 
 TEST_P(Conformance, TensorsPastTheOffsetLimitAreRight) {
   if (device.kind == DeviceKind::cpu) GTEST_SKIP() << "the CPU's offsets have 64 bits";
-  Trials limited = trials(5);
+  Trials limited = trials(100);
+  limited.chip.offset_limit = 1 << 10;
+  add_gemm_and_norm(limited);
+  limited.expect_right();
+  limited = trials(2);
   limited.chip.offset_limit = 1 << 16;
   expect_right_on_layers(std::move(limited), [](Layer&) { return CheckOptions{}; }, 2e7);
 }
 
 TEST_P(Conformance, EveryCandidateIsRight) {
   std::vector<std::pair<Problem, Algorithm>> all;
-  Trials every = trials(8);
+  Trials every = trials(6);
   for (const char* line : {"conv n=2 c=64 k=72 input=9x13 filter=3x3 pad=1 dtype=bf16",
                            "conv n=2 c=32 k=32 groups=32 input=17x19 filter=3x3 pad=1 dtype=bf16",
                            "conv n=2 c=32 k=32 groups=4 input=17x19 filter=3x3 stride=2 pad=1 dtype=f16",

@@ -30,6 +30,11 @@ std::vector<std::string> test_devices() {
   return names;
 }
 
+bool under_test(std::string_view family) {
+  const std::string families(environment("CONVOLT_TEST_FAMILIES"));
+  return families.empty() || std::ranges::count(split(families, ","), family) > 0;
+}
+
 int scaled(double count) { return static_cast<int>(std::ceil(count * number_from("CONVOLT_TEST_SCALE"))); }
 
 Random::Random(std::uint64_t stream)
@@ -38,17 +43,15 @@ Random::Random(std::uint64_t stream)
 Trials::Trials(const Device& device, int kernels) : chip(backend(device).chip()), device_(device), budget_(kernels) {}
 
 std::vector<Algorithm> Trials::candidates(const Problem& problem) const {
-  const std::string families(environment("CONVOLT_TEST_FAMILIES"));
   std::vector<Algorithm> algorithms;
   try {
     if (choose(problem, chip, {workspace_limit}).program.steps.empty()) return {Algorithm{}};
   } catch (const InvalidArgument& error) {
-    if (families.empty()) ADD_FAILURE() << error.what();
+    if (environment("CONVOLT_TEST_FAMILIES").empty()) ADD_FAILURE() << error.what();
   }
   for (const Candidate& candidate : rank(problem, chip).candidates) {
-    const bool wanted =
-        families.empty() || std::ranges::count(split(families, ","), family_of(candidate.algorithm)) > 0;
-    if (wanted && candidate.workspace <= workspace_limit) algorithms.push_back(candidate.algorithm);
+    if (under_test(family_of(candidate.algorithm)) && candidate.workspace <= workspace_limit)
+      algorithms.push_back(candidate.algorithm);
   }
   return algorithms;
 }

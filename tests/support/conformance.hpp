@@ -16,6 +16,7 @@
 namespace convolt::test {
 
 std::vector<std::string> test_devices();
+bool under_test(std::string_view family);
 
 /// `count` times CONVOLT_TEST_SCALE, rounded up.
 int scaled(double count);
