@@ -68,20 +68,27 @@ template <class T> constexpr bool waits_itself = requires {{ T::waits_for_previo
 using Entry = convolt::tile::KernelType;
 extern "C" {declaration} {{
   if constexpr (!convolt::tile::waits_itself<Entry>) convolt::tile::wait_for_previous_kernel();
-  Entry::run(arguments);
+  Entry::run({arguments});
 }}
 )";
-  // Device code carries no __device__ marks: NVRTC has an option for that, and hipRTC a pragma. hipRTC also supposes
-  // that the host may overwrite any constant that has a public name, and so would not fold it.
+  // Device code carries no __device__ marks: NVRTC has an option for that, and hipRTC a pragma. hipRTC also leaves
+  // large lambdas out of line, which forces their registers into memory; and it supposes that the host may overwrite
+  // any constant that has a public name, and so would not fold it.
   const bool amd = target.vendor == Vendor::amd;
-  const char* opening = amd ? "#pragma clang force_cuda_host_device begin\nnamespace {" : "";
-  const char* closing = amd ? "}\n#pragma clang force_cuda_host_device end" : "";
+  const char* opening = amd ? R"(#pragma clang force_cuda_host_device begin
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+namespace {)"
+                            : "";
+  const char* closing = amd ? "}\n#pragma clang attribute pop\n#pragma clang force_cuda_host_device end" : "";
+  // Read where they lie, AMD's arguments are fetched when needed. By name, all are fetched at once, and then spilled.
+  const char* arguments =
+      amd && !simulated ? "*(const Entry::Arguments*)__builtin_amdgcn_kernarg_segment_ptr()" : "arguments";
   using fmt::arg;
   Source source;
   source.text = fmt::format(outline, arg("vendor", amd ? "amd" : "nvidia"), arg("version", target.version),
                             arg("opening", simulated ? "#define CONVOLT_SIMULATOR" : opening),
                             arg("closing", simulated ? "" : closing), arg("header", kernel.header),
-                            arg("prelude", kernel.prelude), arg("type", kernel.type),
+                            arg("prelude", kernel.prelude), arg("type", kernel.type), arg("arguments", arguments),
                             arg("declaration", entry_declaration(kernel, target, simulated)));
   gather_includes(source.text, source.headers);
   return source;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "families/gemm/output.cuh"
+#include "tile/isa/shortcuts.cuh"
 
 namespace convolt::tile::gemm {
 
@@ -21,7 +22,8 @@ class Loader {
   static constexpr int across = (k_major ? shape.tile_k : lines) / how.vector;  // threads side by side
   static constexpr int down = k_major ? lines : shape.tile_k;
   static constexpr int passes = ceil_div(across * down, threads);
-  static constexpr bool asynchronous = how.vector * size >= 4;
+  static constexpr bool asynchronous = target.vendor == Vendor::nvidia && how.vector * size >= 4;
+  using Piece = If<how.vector * size == 2, u16, Vector<u32, max(how.vector* size / 4, 1)>>;
   static constexpr int pitch = shape.pitch(operand);
   static constexpr int stage_bytes = shape.stage_bytes(operand);
   static_assert(threads % across == 0);
@@ -68,12 +70,12 @@ class Loader {
       if constexpr (asynchronous) {
         copy_async<how.vector * size>(element(stage, line, k), source, valid);
       } else {
-        fetched_[pass] = valid ? load<u16>(source) : u16{0};
+        fetched_[pass] = valid ? load_global<Piece>(source) : Piece{};
       }
     });
   }
 
-  /// Elements too small for an asynchronous copy wait in registers while a stage is multiplied.
+  /// What no asynchronous copy can bring waits in registers while a stage is multiplied.
   CONVOLT_INLINE void deposit(int stage) const {
     if constexpr (!asynchronous) {
       for_each_vector([&](int pass, int line, int k) { store(element(stage, line, k), fetched_[pass]); });
@@ -103,7 +105,7 @@ class Loader {
 
   const PortableArguments& arguments_;
   u8* memory_;
-  u16 fetched_[asynchronous ? 1 : passes];
+  Piece fetched_[asynchronous ? 1 : passes];
 };
 
 template <PortableShape shape, class Chains>

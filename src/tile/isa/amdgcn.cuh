@@ -56,11 +56,17 @@ CONVOLT_INLINE void store(void* address, const T& value) {
   *static_cast<Bits<T>*>(address) = bit_cast<Bits<T>>(value);
 }
 
+/// The compiler cannot always tell that an address is global, and a load that might be from LDS waits in both queues.
+template <class T>
+CONVOLT_INLINE T load_global(const void* address) {
+  return bit_cast<T>(*(const __attribute__((address_space(1))) Bits<T>*)address);
+}
+
 /// Goes through registers, and so is done before its wait.
 template <int bytes>
 CONVOLT_INLINE void copy_async(void* shared, const void* global, bool valid) {
   using Piece = Vector<u32, bytes / 4>;
-  store(shared, valid ? load<Piece>(global) : Piece{});
+  store(shared, valid ? load_global<Piece>(global) : Piece{});
 }
 CONVOLT_INLINE void commit_copies() {}
 template <int pending>

@@ -5,6 +5,13 @@
 
 namespace convolt::tile {
 
+#if !defined(__HIPCC_RTC__)
+template <class T>
+CONVOLT_INLINE T load_global(const void* address) {
+  return load<T>(address);
+}
+#endif
+
 #if defined(__CUDACC_RTC__) && !defined(__HIPCC_RTC__)
 
 /// Loads from global memory, and marks the line as the first to evict.
@@ -47,7 +54,7 @@ CONVOLT_INLINE float inverse_sqrt(float value) {
 
 template <class T>
 CONVOLT_INLINE T load_last_use(const void* address) {
-  return load<T>(address);
+  return load_global<T>(address);
 }
 CONVOLT_INLINE float reciprocal(float value) { return 1 / value; }
 CONVOLT_INLINE float inverse_sqrt(float value) { return 1 / sqrt(value); }
