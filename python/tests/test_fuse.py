@@ -165,12 +165,29 @@ class OverwritesItsInput(Block):
         return self.second(x) + F.relu(x, inplace=True)
 
 
+class OverwritesAView(Block):
+    def forward(self, x):
+        x = x * 1
+        view = x.flatten(1)
+        y = self.second(x)
+        return y + view.relu_().view_as(y)
+
+
+class AddsToAnAlias(Block):
+    def forward(self, x):
+        total = alias = x * 1
+        total += self.first(x)
+        return F.relu(self.second(alias))
+
+
 class AddsAVector(Block):
     def forward(self, x):
         return F.relu(self.second(x) + x.mean((2, 3), keepdim=True))
 
 
-@pytest.mark.parametrize("kind", [Remembers, Branches, Draws, TakesAMask, OverwritesItsInput, AddsAVector])
+@pytest.mark.parametrize(
+    "kind", [Remembers, Branches, Draws, TakesAMask, OverwritesItsInput, OverwritesAView, AddsToAnAlias, AddsAVector]
+)
 def test_what_a_graph_would_get_wrong_runs_as_before(kind):
     net = kind()
     fused = convolt.torch.fuse(copy.deepcopy(net))

@@ -35,7 +35,8 @@ def database():
 @pytest.mark.parametrize("name", NAMES)
 def test_opinfo_samples_match_float64(device, database, name):
     info = next(op for op in database if op.full_name == f"nn.functional.{name}")
-    samples = list(info.sample_inputs(device, torch.float32, requires_grad=True))
+    samples = info.sample_inputs(device, torch.float32, requires_grad=True)
+    samples = [sample for sample in samples if sample.kwargs.get("eps", 0) >= 0]  # the others are passed on
     with served():
         ours = [evaluate(info.op, sample, torch.float32) for sample in samples]
     for sample, results in zip(samples, ours, strict=True):

@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from . import _adapter, _layers
 from ._layers import unfused_type
 from ._operators import IDENTITY, Activation
-from ._tracing import Assumption, trace
+from ._tracing import IN_PLACE, Assumption, trace
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -181,10 +181,20 @@ class _Rewriter:
         targets = {node.target for node in chain if node.op == "call_module"}
         between = chain[0].next
         while between is not user:
-            if between not in chain and (chain[0].args[0] in between.all_input_nodes or between.target in targets):
+            reaches_input = chain[0].args[0] in between.all_input_nodes or self._is_in_place(between)
+            if between not in chain and (reaches_input or between.target in targets):
                 return None
             between = between.next
         return user
+
+    def _is_in_place(self, node: fx.Node) -> bool:
+        """Whether it may write to a tensor, which could be a view of any other."""
+        if node.op == "call_module":
+            return any(
+                getattr(inner, "inplace", False) for inner in self.root.get_submodule(str(node.target)).modules()
+            )
+        name = getattr(node.target, "__name__", str(node.target))
+        return name.endswith("_") or node.target in IN_PLACE or bool({"inplace", "out"} & set(node.kwargs))
 
     def _activation(self, node: fx.Node) -> Activation | None:
         if node.op == "call_module":
@@ -194,7 +204,8 @@ class _Rewriter:
 
 
 def _other_addend(node: fx.Node, addend: fx.Node) -> fx.Node | None:
-    if node.op != "call_function" or node.target not in (operator.add, torch.add) or node.kwargs:
+    overwrites_it = node.target is operator.iadd and node.args[0] is addend
+    if node.kwargs or not (overwrites_it or node.target in (operator.add, torch.add)):
         return None
     others = [argument for argument in node.args if argument is not addend]
     return others[0] if len(others) == 1 and isinstance(others[0], fx.Node) else None

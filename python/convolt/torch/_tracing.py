@@ -2,8 +2,9 @@
 
 import dis
 import inspect
+import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -17,6 +18,8 @@ from ._layers import unfused_type
 # A graph would lose what these do, or freeze their answer.
 _UNTRACEABLE_OPCODES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL"}
 _UNTRACEABLE_NAMES = {"isinstance", "is_tensor", "type", "append", "print", "random", "is_grad_enabled"}
+
+IN_PLACE = [getattr(operator, f"i{name}") for name in "add sub mul truediv floordiv mod pow and or xor".split()]
 
 
 def _is_plain(module: nn.Module) -> bool:
@@ -41,6 +44,21 @@ def _is_plain(module: nn.Module) -> bool:
     return positional and is_plain_code(forward.__code__)
 
 
+class _Proxy(fx.Proxy):
+    """fx's own would record `a += b` as `a = a + b`, which other names for `a` would not see."""
+
+
+def _record_in_place(operation: Callable[..., Any]) -> None:
+    def record(self: fx.Proxy, other: Any) -> Any:
+        return self.tracer.create_proxy("call_function", operation, (self, other), {})
+
+    setattr(_Proxy, f"__{operation.__name__}__", record)
+
+
+for _operation in IN_PLACE:
+    _record_in_place(_operation)
+
+
 class _Tracer(fx.Tracer):
     """Looks inside the small wrappers that hold a norm, such as a Sequential, and calls every other module."""
 
@@ -50,12 +68,22 @@ class _Tracer(fx.Tracer):
         super().__init__()
         self.inlined: list[str] = []
 
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        holds_norm = any(_layers.is_norm(unfused_type(child)) for child in m.children())
-        if not (holds_norm and _is_chain(m)) or _layers.has_hooks(m):
+        if not (_may_end_in_norm(m) and _is_chain(m)) or _layers.has_hooks(m):
             return True
         self.inlined.append(module_qualified_name)
         return False
+
+
+def _may_end_in_norm(module: nn.Module) -> bool:
+    children = list(module.children())
+    nested = isinstance(module, nn.Sequential) and any(isinstance(last, nn.Sequential) for last in children[-1:])
+    return any(_layers.is_norm(unfused_type(child)) for child in children) or (
+        nested and _may_end_in_norm(children[-1])
+    )
 
 
 def _is_chain(module: nn.Module) -> bool:
