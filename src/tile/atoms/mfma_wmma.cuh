@@ -4,6 +4,7 @@
 // run along a row and can be stored together.
 #pragma once
 
+#include "tile/isa/shortcuts.cuh"
 #include "tile/numeric.cuh"
 
 namespace convolt::tile {
@@ -32,12 +33,12 @@ struct MfmaWmmaAtom {
 
   template <Major major>
   static CONVOLT_INLINE A load_a(int lane, auto&& address) {
-    return load_line<major>(lane, lane % 16, address);
+    return load_line<major, 1>(lane, lane % 16, address);
   }
 
   template <Major major>
   static CONVOLT_INLINE B load_b(int lane, auto&& address) {
-    return load_line<major>(lane, line_of_b(lane), address);
+    return load_line<major, whole_lines ? 2 : 1>(lane, line_of_b(lane), address);
   }
 
   static CONVOLT_INLINE B gather_b(int lane, auto&& word) {
@@ -64,16 +65,66 @@ struct MfmaWmmaAtom {
   static constexpr int line_of_b(int lane) { return whole_lines ? lane % 2 * 8 + lane % 16 / 2 : lane % 16; }
   static constexpr int first_k(int lane) { return whole_lines ? 0 : lane / 16 * depth; }
 
-  template <Major major>
+  /// Neighbouring lines are held by lanes `spacing` apart.
+  template <Major major, int spacing>
   static CONVOLT_INLINE A load_line(int lane, int line, auto&& address) {
-    constexpr int width = major == Major::k ? min(depth, k / 2) : 1;
-    const int first = first_k(lane);
-    Vector<Vector<Element<type>, width>, depth / width> pieces;
-    CONVOLT_UNROLL
-    for (int piece = 0; piece < depth / width; ++piece) {
-      pieces[piece] = load<Vector<Element<type>, width>>(address(line, first + piece * width));
+    if constexpr (major == Major::mn && size_of(type) == 2) {
+      const auto slice = load_across<spacing>(lane, line, address);
+      if constexpr (whole_lines) {
+        return joined(lane, slice);
+      } else {
+        return slice;
+      }
+    } else {
+      constexpr int width = major == Major::k ? min(depth, k / 2) : 1;
+      Vector<Vector<Element<type>, width>, depth / width> pieces;
+      CONVOLT_UNROLL
+      for (int piece = 0; piece < depth / width; ++piece) {
+        pieces[piece] = load<Vector<Element<type>, width>>(address(line, first_k(lane) + piece * width));
+      }
+      return bit_cast<A>(pieces);
     }
-    return bit_cast<A>(pieces);
+  }
+
+  /// There is no transposing load. So each lane loads a row of a square of elements, and the lanes that share the
+  /// square turn it over: they swap its off-diagonal quarters, then the quarters of those, down to single elements.
+  template <int spacing>
+  static CONVOLT_INLINE auto load_across(int lane, int line, auto&& address) {
+    constexpr int side = m * k / wave_size;
+    auto words = load<Vector<u32, side / 2>>(address(line & -side, lane / 16 * side + (line & (side - 1))));
+    static_for<side / 4>([&](auto level) {
+      constexpr int half = side / 2 >> level.value;
+      const bool lower = line & half;
+      CONVOLT_UNROLL
+      for (int left = 0; left < side / 2; ++left) {
+        if (left & half / 2) continue;
+        const int right = left + half / 2;
+        const u32 first = words[left];
+        const u32 second = words[right];
+        const u32 received = swap_lanes<half * spacing>(lower ? first : second);
+        words[left] = lower ? received : first;
+        words[right] = lower ? second : received;
+      }
+    });
+    CONVOLT_UNROLL
+    for (u32& word : words.values) {
+      const u32 other = swap_lanes<spacing>(word);
+      word = line & 1 ? other >> 16 | (word & 0xffff0000) : other << 16 | (word & 0xffff);
+    }
+    return words;
+  }
+
+  /// A whole line, from the slices that the two halves of the wave hold.
+  static CONVOLT_INLINE A joined(int lane, const Vector<u32, 4>& slice) {
+    A whole;
+    CONVOLT_UNROLL
+    for (int index = 0; index < 4; ++index) {
+      const u32 own = slice[index];
+      const u32 other = swap_lanes<16>(own);
+      whole[index] = lane < 16 ? own : other;
+      whole[index + 4] = lane < 16 ? other : own;
+    }
+    return whole;
   }
 };
 

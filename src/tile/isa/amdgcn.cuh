@@ -20,6 +20,17 @@ CONVOLT_INLINE void sync_wave() {
 }
 CONVOLT_INLINE bool wave_any(bool vote) { return __any(vote); }
 CONVOLT_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor(value, mask); }
+/// Within the vector unit where it can be: any target permutes a quad, and RDNA a row of 16 lanes.
+template <int mask>
+CONVOLT_INLINE u32 swap_lanes(u32 value) {
+  constexpr int quad_perm = mask | (1 ^ mask) << 2 | (2 ^ mask) << 4 | (3 ^ mask) << 6;
+  constexpr int row_xmask = 0x160 + mask;
+  if constexpr (mask < (target.is_cdna() ? 4 : 16)) {
+    return __builtin_amdgcn_mov_dpp(value, mask < 4 ? quad_perm : row_xmask, 0xf, 0xf, true);
+  } else {
+    return __builtin_amdgcn_ds_swizzle(value, mask << 10 | 0x1f);
+  }
+}
 CONVOLT_INLINE int wave_uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
 extern "C" __shared__ __attribute__((aligned(1024))) u8 convolt_shared_memory[];

@@ -10,6 +10,12 @@ template <class T>
 CONVOLT_INLINE T load_global(const void* address) {
   return load<T>(address);
 }
+
+/// `shuffle_xor` with a constant mask.
+template <int mask>
+CONVOLT_INLINE u32 swap_lanes(u32 value) {
+  return bit_cast<u32>(shuffle_xor(bit_cast<float>(value), mask));
+}
 #endif
 
 #if defined(__CUDACC_RTC__) && !defined(__HIPCC_RTC__)
