@@ -53,6 +53,7 @@ struct Dialect {
   std::vector<std::string> options;
   std::vector<std::string_view> register_labels;  // each is followed by a count, and the counts add up
   std::string_view scratch_label;                 // the next number after it is the size; {} is the kernel's name
+  const char* frugal_option = nullptr;            // for a second try at a kernel that needs scratch memory
 };
 
 int number_after(const std::string& log, std::string_view label) {
@@ -74,6 +75,13 @@ class RtcCompiler final : public Compiler {
   Source source(const Kernel& kernel) const override { return source_of(kernel, target_, false); }
 
   Binary translate(const Kernel& kernel, const Source& source) const override {
+    Binary first = attempt(kernel, source, {});
+    if (first.scratch_bytes == 0 || dialect_.frugal_option == nullptr) return first;
+    Binary second = attempt(kernel, source, {dialect_.frugal_option});
+    return second.scratch_bytes < first.scratch_bytes ? second : first;
+  }
+
+  Binary attempt(const Kernel& kernel, const Source& source, std::vector<const char*> options) const {
     const auto check = [&](int status, std::string_view log = {}) {
       if (status == 0) return;
       throw DeviceError(fmt::format("{} does not compile for {}: {}\n{}", kernel.name, to_string(target_),
@@ -85,7 +93,6 @@ class RtcCompiler final : public Compiler {
       paths.push_back(path.data());
       texts.push_back(text.data());
     }
-    std::vector<const char*> options;
     for (const std::string& option : dialect_.options) options.push_back(option.c_str());
 
     void* program = nullptr;
@@ -194,7 +201,8 @@ std::unique_ptr<Compiler> make_hiprtc(Target target) {
   Dialect dialect{.options = {"-std=c++20", "-O3", "-fno-strict-aliasing", "-Rpass-analysis=kernel-resource-usage",
                               "--offload-arch=" + to_string(target)},
                   .register_labels = {" VGPRs:", " AGPRs:"},
-                  .scratch_label = "ScratchSize"};
+                  .scratch_label = "ScratchSize",
+                  .frugal_option = "-DCONVOLT_FRUGAL"};
   return std::make_unique<RtcCompiler>(rtc, target, std::move(dialect));
 }
 

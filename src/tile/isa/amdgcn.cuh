@@ -9,7 +9,16 @@ namespace convolt::tile {
 template <class T, int count>
 using Native = T __attribute__((ext_vector_type(count)));
 
-CONVOLT_INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+/// The compiler keeps all that derives from this in registers across loops, even if they spill. A kernel that does is
+/// compiled again as frugal: each call then seems to give a new value, so addresses are worked out where they are used.
+CONVOLT_INLINE int thread_index() {
+  int index = __builtin_amdgcn_workitem_id_x();
+#ifdef CONVOLT_FRUGAL
+  asm volatile("" : "+v"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+#endif
+  return index;
+}
 CONVOLT_INLINE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
 CONVOLT_INLINE int block_count() { return gridDim.x; }
 CONVOLT_INLINE void sync_block() { __syncthreads(); }
