@@ -1,0 +1,1 @@
+"""Makes the ranker's models: see docs/selection.md."""
