@@ -17,12 +17,14 @@ struct Options {
   std::string device;               // the best there is, if empty
   std::string arch;                 // a target to plan for, in place of a device
   std::string output;               // a folder for compiled kernels
+  std::string pack;                 // a file for them
   std::string dtypes = "f32";       // these four are lists between commas
   std::string layouts = "nhwc";
   std::string passes;
   std::string families;
   std::vector<std::string> algorithms;
-  std::string candidates;  // a number, or "all"
+  std::string candidates;   // a number, or "all"
+  std::size_t kernels = 0;  // the most to compile, if not 0
   std::size_t workspace = std::numeric_limits<std::size_t>::max();
   std::string data = "real";
   std::uint64_t seed = 1;

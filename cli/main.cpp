@@ -62,6 +62,12 @@ int dispatch(int count, char** arguments) {
     command->add_option("--workspace", options.workspace, "Its limit in bytes")->check(CLI::NonNegativeNumber);
   }
   compiling->add_option("--output", options.output, "Also write each kernel to this folder, as .cubin or .hsaco");
+  compiling->add_option("--pack", options.pack, "Also write all the kernels to this file, for CONVOLT_PACK");
+  for (CLI::App* command : {tuning, compiling}) {
+    command
+        ->add_option("--kernels", options.kernels, "Only candidates that need no more than the N most useful kernels")
+        ->check(CLI::PositiveNumber);
+  }
   running->add_flag("--in-place", options.in_place, "Let an input share the output's memory, where one may");
   running->add_option("--non-finite", options.non_finite, "Put a NaN and infinities in the operand with this index");
   running->add_flag("--no-time", options.no_time, "Only check");

@@ -143,9 +143,14 @@ Workload plan_workload(const Options& options, const Chip& chip, int each_family
     }
   });
 
+  const std::vector<bool> dropped = limit_kernels(choices, options.kernels);
   Workload workload{.from_log = list.from_log};
   for (std::size_t index = 0; index < problems.size(); ++index) {
     const Problem& problem = problems[index].problem;
+    if (dropped[index]) {
+      ++workload.skipped;
+      continue;
+    }
     if (choices[index].empty()) {
       const bool failed = selection.algorithms.empty();
       ++(failed ? workload.failed : workload.skipped);

@@ -23,7 +23,7 @@ struct Workload {
   std::vector<ListedProblem> problems;
   std::vector<Job> jobs;
   bool from_log = false;
-  int skipped = 0;  // the families asked for refuse them
+  int skipped = 0;  // the families asked for refuse them, or `--kernels` leaves them out
   int failed = 0;   // nothing could be planned
 };
 

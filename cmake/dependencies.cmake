@@ -1,10 +1,11 @@
-# Third-party code, which `tools/setup.sh system` installs. All of it is compiled in, so users of the built library need
-# none of it. A machine with no network takes what it lacks from deps/, which `tools/setup.sh bundle` fills.
+# Third-party code, which `tools/setup.sh system` installs. All but zlib is compiled in, so users of the built library
+# need no other. A machine with no network takes what it lacks from deps/, which `tools/setup.sh bundle` fills.
 list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${PROJECT_SOURCE_DIR}/deps)
 
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # These are found by their files, since deps/ holds nothing else.
 function(convolt_import name header)

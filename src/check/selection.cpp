@@ -2,8 +2,11 @@
 #include "check/selection.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <set>
 
+#include "runtime/compiler.hpp"
 #include "select/fields.hpp"
 
 namespace convolt {
@@ -20,6 +23,25 @@ std::vector<Algorithm> matching(const std::vector<Algorithm>& ranked, const std:
     if (std::ranges::count(changed, wanted) == 0) changed.push_back(wanted);
   }
   return found.empty() ? changed : found;
+}
+
+/// A choice counts for less the further it trails its problem's best. Of equals, those that are used first are taken.
+std::set<std::string> most_useful_kernels(const std::vector<std::vector<Choice>>& lists, std::size_t most) {
+  std::map<std::string, double> worth;
+  std::vector<std::string> kernels;
+  for (const std::vector<Choice>& choices : lists) {
+    for (const Choice& choice : choices) {
+      const double speed = choices[0].candidate.predicted_microseconds / choice.candidate.predicted_microseconds;
+      for (const Kernel& kernel : kernels_of(choice.program)) {
+        const auto [place, is_new] = worth.try_emplace(identity(kernel));
+        if (is_new) kernels.push_back(place->first);
+        place->second += std::pow(speed, 4);
+      }
+    }
+  }
+  std::ranges::stable_sort(kernels, std::greater{}, [&](const std::string& kernel) { return worth[kernel]; });
+  kernels.resize(std::min(most, kernels.size()));
+  return {kernels.begin(), kernels.end()};
 }
 
 }  // namespace
@@ -53,6 +75,20 @@ std::vector<Choice> select_choices(const Problem& problem, const Chip& chip, con
   if (choices.empty() && !refusal.empty()) throw InvalidArgument(refusal);
   std::ranges::stable_sort(choices, {}, [](const Choice& choice) { return choice.candidate.predicted_microseconds; });
   return choices;
+}
+
+std::vector<bool> limit_kernels(std::vector<std::vector<Choice>>& lists, std::size_t most) {
+  std::vector<bool> emptied(lists.size());
+  if (most == 0) return emptied;
+  const std::set<std::string> kept = most_useful_kernels(lists, most);
+  const auto needs_another = [&](const Choice& choice) {
+    return !std::ranges::all_of(kernels_of(choice.program),
+                                [&](const Kernel& one) { return kept.contains(identity(one)); });
+  };
+  for (std::size_t index = 0; index < lists.size(); ++index) {
+    emptied[index] = std::erase_if(lists[index], needs_another) > 0 && lists[index].empty();
+  }
+  return emptied;
 }
 
 }  // namespace convolt

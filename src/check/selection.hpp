@@ -22,4 +22,8 @@ struct Selection {
 /// the problem, and throws if they take it but not with those fields.
 std::vector<Choice> select_choices(const Problem& problem, const Chip& chip, const Selection& selection);
 
+/// Keeps the choices that need only the `most` kernels which serve the most problems well; all, if that is 0. Each list
+/// is one problem's, best first. Returns which lists this has emptied.
+std::vector<bool> limit_kernels(std::vector<std::vector<Choice>>& lists, std::size_t most);
+
 }  // namespace convolt

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "check/rig.hpp"
+#include "runtime/compiler.hpp"
 #include "runtime/parallel.hpp"
 
 namespace convolt {
@@ -127,9 +128,7 @@ std::vector<Kernel> kernels_of(std::span<const Job> jobs) {
   for (const Job& job : jobs) {
     for (const Choice& choice : job.choices) {
       for (Kernel& kernel : kernels_of(choice.program)) {
-        const std::string key = fmt::format("{} {} {} {} {}", kernel.name, kernel.type, kernel.threads,
-                                            kernel.resident_blocks, kernel.prelude);
-        if (seen.insert(key).second) kernels.push_back(std::move(kernel));
+        if (seen.insert(identity(kernel)).second) kernels.push_back(std::move(kernel));
       }
     }
   }

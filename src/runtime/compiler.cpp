@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "runtime/cache.hpp"
+#include "runtime/pack.hpp"
 #include "runtime/parallel.hpp"
 
 namespace convolt {
@@ -21,11 +22,14 @@ constexpr int entry_format = 1;
 
 }  // namespace
 
+std::string identity(const Kernel& kernel) {
+  return digest(fmt::format("{} {} {} {} {}\n{}", kernel.name, kernel.header, kernel.threads, kernel.resident_blocks,
+                            kernel.type, kernel.prelude));
+}
+
 Binary Compiler::compile(const Kernel& kernel) const {
   const Source input = source(kernel);
-  std::string everything = fmt::format("{}\n{}\n{}", entry_format, identity(), input.text);
-  for (const auto& [path, text] : input.headers) everything.append(path).append(text);
-  const std::string key = digest(everything);
+  const std::string key = digest(fmt::format("{}\n{}\n{}", entry_format, identity(), input.whole()));
 
   const KernelCache cache;
   Resources resources{};
@@ -54,16 +58,23 @@ std::vector<Binary> compile(std::span<const Kernel> kernels, Target target) {
 }
 
 LoadedKernels::Entry& LoadedKernels::entry(const Kernel& kernel) {
-  const std::string key = digest(fmt::format("{} {} {} {} {}\n{}", kernel.name, kernel.header, kernel.threads,
-                                             kernel.resident_blocks, kernel.type, kernel.prelude));
+  const std::string key = identity(kernel);
+  const std::scoped_lock lock(mutex_);
+  return entries_[key];
+}
+
+const Compiler& LoadedKernels::compiler() {
   const std::scoped_lock lock(mutex_);
   if (!compiler_) compiler_ = make_compiler_();
-  return entries_[key];
+  return *compiler_;
 }
 
 void LoadedKernels::compile_once(const Kernel& kernel, Entry& entry) {
   const std::scoped_lock lock(entry.mutex);
-  if (entry.binary.code.empty()) entry.binary = compiler_->compile(kernel);
+  if (!entry.binary.code.empty()) return;
+  const Pack* pack = find_pack_ ? find_pack_() : nullptr;
+  std::optional<Binary> packed = pack != nullptr ? pack->find(kernel) : std::nullopt;
+  entry.binary = packed ? std::move(*packed) : compiler().compile(kernel);
 }
 
 void LoadedKernels::prepare(std::span<const Kernel> kernels) {

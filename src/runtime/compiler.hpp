@@ -13,6 +13,11 @@
 
 namespace convolt {
 
+class Pack;
+
+/// A digest that is equal exactly when two kernels are.
+std::string identity(const Kernel& kernel);
+
 struct Binary {
   std::string code;       // a cubin, an AMD code object or, for the simulator, a shared library
   int registers = 0;      // of each thread
@@ -26,6 +31,8 @@ class Compiler {
 
   /// From the kernel cache, if it is there.
   Binary compile(const Kernel& kernel) const;
+  /// NVIDIA's drivers load nothing from a later major version.
+  virtual int major_version() const { return 0; }
 
  private:
   /// The compiler's name and version, and its options.
@@ -51,8 +58,10 @@ class LoadedKernels {
  public:
   using Loader = std::function<void*(const Kernel&, const Binary&)>;
 
-  explicit LoadedKernels(std::function<std::unique_ptr<Compiler>()> make_compiler)
-      : make_compiler_(std::move(make_compiler)) {}
+  /// A kernel comes from the pack if that has it, whatever the kernel cache holds.
+  explicit LoadedKernels(std::function<std::unique_ptr<Compiler>()> make_compiler,
+                         std::function<const Pack*()> find_pack = {})
+      : make_compiler_(std::move(make_compiler)), find_pack_(std::move(find_pack)) {}
 
   /// Compiles those that are new, in parallel.
   void prepare(std::span<const Kernel> kernels);
@@ -67,11 +76,13 @@ class LoadedKernels {
   };
 
   Entry& entry(const Kernel& kernel);
+  const Compiler& compiler();
   void compile_once(const Kernel& kernel, Entry& entry);
 
   std::function<std::unique_ptr<Compiler>()> make_compiler_;
+  std::function<const Pack*()> find_pack_;
   std::mutex mutex_;
-  std::unique_ptr<Compiler> compiler_;  // made with the first entry, so that a device's memory works without one
+  std::unique_ptr<Compiler> compiler_;  // made on the first miss, so that all else works without one
   std::unordered_map<std::string, Entry> entries_;
 };
 

@@ -23,4 +23,4 @@ convolt_embedded_sources:
 set_source_files_properties(${embedding} PROPERTIES OBJECT_DEPENDS "${device_sources}" COMPILE_OPTIONS -fno-lto)
 target_sources(convolt PRIVATE ${embedding})
 
-target_link_libraries(convolt PRIVATE convolt_boost_context convolt_xxhash Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(convolt PRIVATE convolt_boost_context convolt_xxhash Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -53,6 +53,12 @@ std::string entry_declaration(const Kernel& kernel, Target target, bool simulate
 
 }  // namespace
 
+std::string Source::whole() const {
+  std::string all = text;
+  for (const auto& [path, header] : headers) all.append(path).append(header);
+  return all;
+}
+
 Source source_of(const Kernel& kernel, Target target, bool simulated) {
   constexpr std::string_view outline = R"(#define CONVOLT_VENDOR {vendor}
 #define CONVOLT_VERSION {version}

@@ -10,6 +10,9 @@
 namespace convolt {
 
 struct Source {
+  /// Equal exactly when two sources are.
+  std::string whole() const;
+
   std::string text;
   std::map<std::string_view, std::string_view> headers;  // text by path; both end in a NUL
 };

@@ -10,6 +10,7 @@
 #include "problem/checks.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/log.hpp"
+#include "runtime/pack.hpp"
 #include "select/ranker.hpp"
 #include "select/records.hpp"
 
@@ -146,9 +147,15 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
   }
 
   const Ranking ranking = offers.ranking();
+  std::optional<Choice> first;
   for (const Candidate& candidate : ranking.candidates) {
-    if (candidate.workspace <= options.workspace_limit) return offers.build(candidate, ranking.ranked_by);
+    if (candidate.workspace > options.workspace_limit) continue;
+    Choice choice = offers.build(candidate, ranking.ranked_by);
+    if (obtainable(choice.program, chip.target)) return choice;
+    if (!first) first = std::move(choice);
   }
+  if (first) return *first;  // loading it will ask for a compiler
+
   std::string reasons;
   for (const Refusal& refusal : ranking.refusals)
     reasons += fmt::format("; {}: {}", refusal.family, refusal.rule.text());

@@ -19,7 +19,8 @@ Ranking rank(const Problem& problem, const Chip& chip);
 /// it.
 Candidate assess(const Problem& problem, const Chip& chip, const Algorithm& algorithm);
 
-/// The forced algorithm; else a tuning record that the builder accepts; else the first of the ranking.
+/// The forced algorithm; else a tuning record that the builder accepts; else the first of the ranking. With a pack
+/// and no compiler, that is the first whose kernels are all in the pack.
 Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& options = {});
 
 }  // namespace convolt

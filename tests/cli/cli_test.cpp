@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "runtime/small_kernel.hpp"
 #include "support/files.hpp"
 
 namespace convolt {
@@ -131,6 +132,17 @@ TEST_F(Cli, MiopenDriverPrintsWhatScriptsParse) {
   EXPECT_THAT(output("convolt CBAInfer -n 1 --device cpu"), HasSubstr("Forward Activation Verifies on CPU and GPU"));
   EXPECT_THAT(output("convolt gemm -m 9 -C 1 -V 1 --device cpu"), HasSubstr("Forward GEMM Verifies on CPU and GPU"));
   EXPECT_THAT(output("MIOpenDriver convint8 -n 1", 2), HasSubstr("needs int8"));
+}
+
+TEST_F(Cli, APackChangesTheChoiceOnlyWhereThereIsNoCompiler) {
+  if (const std::string reason = missing_compiler(sm_90); !reason.empty()) GTEST_SKIP() << reason;
+  const std::string problem = layer + "pass=fwd --arch sm_90 ";
+  output("convolt compile" + problem + "--family gemm --pack gemm.pack");
+  const std::string explain = "convolt explain" + layer + "pass=fwd --device sim:sm_90";
+  EXPECT_EQ(output("CONVOLT_PACK=gemm.pack " + explain), output(explain));
+  EXPECT_THAT(output("CONVOLT_NVRTC=absent convolt explain" + problem), Not(HasSubstr("choice     gemm")));
+  EXPECT_THAT(output("CONVOLT_NVRTC=absent CONVOLT_PACK=gemm.pack convolt explain" + problem),
+              HasSubstr("choice     gemm"));
 }
 
 }  // namespace

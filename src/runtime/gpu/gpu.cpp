@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "convolt/error.hpp"
+#include "runtime/pack.hpp"
 
 namespace convolt {
 namespace {
@@ -112,7 +113,9 @@ class Gpu::LoadedProgram final : public Executable {
 };
 
 Gpu::Gpu(const Driver& driver, const Device& device)
-    : driver_(driver), device_(device), kernels_([this] { return make_gpu_compiler(chip_.target); }) {
+    : driver_(driver),
+      device_(device),
+      kernels_([this] { return make_gpu_compiler(chip_.target); }, [this] { return pack_for(chip_.target); }) {
   int count = 0;
   driver.device_count(&count);
   if (device.index < 0 || device.index >= count) {

@@ -68,6 +68,8 @@ class RtcCompiler final : public Compiler {
   RtcCompiler(const Rtc& rtc, Target target, Dialect dialect)
       : rtc_(rtc), target_(target), dialect_(std::move(dialect)) {}
 
+  int major_version() const override { return rtc_.version.first; }
+
  private:
   std::string identity() const override {
     return fmt::format("{} {}", rtc_.identity, fmt::join(dialect_.options, " "));
