@@ -63,5 +63,7 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (OSError, EOFError, ValueError, lzma.LZMAError, subprocess.CalledProcessError) as error:
         sys.exit(f"ranker: {error}")
