@@ -9,14 +9,20 @@ namespace convolt::tile {
 template <class T, int count>
 using Native = T __attribute__((ext_vector_type(count)));
 
-/// The compiler keeps all that derives from this in registers across loops, even if they spill. A kernel that does is
-/// compiled again as frugal: each call then seems to give a new value, so addresses are worked out where they are used.
-CONVOLT_INLINE int thread_index() {
-  int index = __builtin_amdgcn_workitem_id_x();
+/// The compiler hoists addresses out of loops and puts products off until their sums are read, even if what it then has
+/// to keep spills. Such a kernel is compiled again as frugal, where a pinned value is computed just where it is
+/// written.
+template <class T>
+CONVOLT_INLINE T pinned(T value) {
 #ifdef CONVOLT_FRUGAL
-  asm volatile("" : "+v"(index));
-  __builtin_assume(index >= 0 && index < 1024);
+  asm volatile("" : "+v"(value));
 #endif
+  return value;
+}
+
+CONVOLT_INLINE int thread_index() {
+  const int index = pinned(__builtin_amdgcn_workitem_id_x());
+  __builtin_assume(index >= 0 && index < 1024);
   return index;
 }
 CONVOLT_INLINE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
@@ -125,7 +131,7 @@ CONVOLT_INLINE void mfma(Vector<float, 4>& c, const Vector<u32, registers>& a, c
   } else {
     sums = __builtin_amdgcn_mfma_f32_16x16x4f32(x, y, sums, 0, 0, 0);
   }
-  c = bit_cast<Vector<float, 4>>(sums);
+  c = bit_cast<Vector<float, 4>>(pinned(sums));
 }
 
 /// RDNA: 16x16x16. An operand takes 8 registers on RDNA3 and 4 on RDNA4.
@@ -144,7 +150,7 @@ CONVOLT_INLINE void wmma(Vector<float, 8>& c, const Vector<u32, registers>& a, c
   } else {
     sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(x, y, sums);
   }
-  c = bit_cast<Vector<float, 8>>(sums);
+  c = bit_cast<Vector<float, 8>>(pinned(sums));
 }
 
 }  // namespace convolt::tile
