@@ -34,11 +34,16 @@ CONVOLT_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.
 
 /// Starts to copy a rank-5 map's box at `at` to shared memory (aligned to 128 bytes), with zeros outside the tensor.
 CONVOLT_INLINE void tma_load(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4,%5,%6,%7}], "
-      "[%2];" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(shared_address(barrier)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
-      : "memory");
+#define CONVOLT_TMA_LOAD(space)                                                                                 \
+  asm volatile(                                                                                                 \
+      "cp.async.bulk.tensor.5d.shared::" space                                                                  \
+      ".global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4,%5,%6,%7}], [%2];" ::"r"(shared_address(shared)), \
+      "l"(&map), "r"(shared_address(barrier)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])       \
+      : "memory")
+  // On sm_120 the cluster's form becomes a call; the block's is newer than some of sm_90's compilers.
+  if constexpr (target.version < 120) CONVOLT_TMA_LOAD("cluster");
+  if constexpr (target.version >= 120) CONVOLT_TMA_LOAD("cta");
+#undef CONVOLT_TMA_LOAD
 }
 
 /// Starts to copy shared memory to the part of the box at `at` that lies inside the tensor.
