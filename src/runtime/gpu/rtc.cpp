@@ -53,7 +53,6 @@ struct Dialect {
   std::vector<std::string> options;
   std::vector<std::string_view> register_labels;  // each is followed by a count, and the counts add up
   std::string_view scratch_label;                 // the next number after it is the size; {} is the kernel's name
-  const char* frugal_option = nullptr;            // for a second try at a kernel that needs scratch memory
 };
 
 int number_after(const std::string& log, std::string_view label) {
@@ -76,11 +75,21 @@ class RtcCompiler final : public Compiler {
   }
   Source source(const Kernel& kernel) const override { return source_of(kernel, target_, false); }
 
+  /// A kernel that spills is tried again as frugal, and then with the registers of ever fewer resident blocks.
   Binary translate(const Kernel& kernel, const Source& source) const override {
-    Binary first = attempt(kernel, source, {});
-    if (first.scratch_bytes == 0 || dialect_.frugal_option == nullptr) return first;
-    Binary second = attempt(kernel, source, {dialect_.frugal_option});
-    return second.scratch_bytes < first.scratch_bytes ? second : first;
+    Binary best = attempt(kernel, source, {});
+    Kernel relaxed = kernel;
+    for (int left = second_tries(kernel); left > 0 && best.scratch_bytes > 0; --left, --relaxed.resident_blocks) {
+      Binary next = attempt(relaxed, this->source(relaxed), {"-DCONVOLT_FRUGAL"});
+      if (next.scratch_bytes < best.scratch_bytes) best = std::move(next);
+    }
+    return best;
+  }
+
+  /// Residency caps no registers on AMD. On sm_90 it was chosen by measurement, spills and all.
+  int second_tries(const Kernel& kernel) const {
+    if (target_ == sm_90) return 0;
+    return target_.vendor == Vendor::amd ? 1 : kernel.resident_blocks;
   }
 
   Binary attempt(const Kernel& kernel, const Source& source, std::vector<const char*> options) const {
@@ -203,8 +212,7 @@ std::unique_ptr<Compiler> make_hiprtc(Target target) {
   Dialect dialect{.options = {"-std=c++20", "-O3", "-fno-strict-aliasing", "-Rpass-analysis=kernel-resource-usage",
                               "--offload-arch=" + to_string(target)},
                   .register_labels = {" VGPRs:", " AGPRs:"},
-                  .scratch_label = "ScratchSize",
-                  .frugal_option = "-DCONVOLT_FRUGAL"};
+                  .scratch_label = "ScratchSize"};
   return std::make_unique<RtcCompiler>(rtc, target, std::move(dialect));
 }
 

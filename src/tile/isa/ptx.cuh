@@ -5,7 +5,18 @@
 
 namespace convolt::tile {
 
-CONVOLT_INLINE int thread_index() { return threadIdx.x; }
+/// The compiler hoists all that derives from this out of loops, even if it then spills. Such a kernel is compiled again
+/// as frugal, where each call seems to give a new value.
+CONVOLT_INLINE int thread_index() {
+#ifdef CONVOLT_FRUGAL
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+  return index;
+#else
+  return threadIdx.x;
+#endif
+}
 CONVOLT_INLINE int block_index() { return blockIdx.x; }
 CONVOLT_INLINE int block_count() { return gridDim.x; }
 CONVOLT_INLINE void sync_block() { __syncthreads(); }
