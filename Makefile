@@ -5,17 +5,20 @@
 #   make build    build/bin/convolt and build/lib/libconvolt.so
 #   make python   .venv, with convolt and PyTorch in it
 #   make lint     clang-format, clang-tidy, ruff and mypy
+#   make pack     precompile the common kernels for Hopper, so that a first call compiles none (about 10 minutes)
+#   make wheel    dist/convolt-*.whl, with those kernels and the PyTorch adapter in it
 
 LAYER ?= conv n=32 c=128 k=128 input=28x28 filter=3x3 pad=1
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+WHEEL_FLAGS ?=
 
 venv := $(CURDIR)/.venv
 configure := cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 compile := cmake --build build --parallel $(JOBS)
 amd_tools = $$(test -e $(venv)/rocm && echo CONVOLT_HIPRTC=$(venv)/rocm/lib/libhiprtc.so LLVM_OBJDUMP=$(venv)/rocm/bin/llvm-objdump)
 
-.PHONY: run test build configure-python python lint clean
+.PHONY: run test build configure-python python lint pack wheel clean
 .NOTPARALLEL:
 
 run: build
@@ -42,6 +45,13 @@ test: python
 lint: configure-python
 	@tools/setup.sh lint
 	PATH=$(venv)/bin:$$PATH tools/lint.sh
+
+pack: python
+	$(compile) --target pack
+
+wheel: configure-python
+	LD_LIBRARY_PATH=$$(echo $(venv)/lib/python*/site-packages/nvidia/cu13/lib) $(venv)/bin/uv build --wheel \
+	  --python $(venv)/bin/python --no-build-isolation -C cmake.define.CONVOLT_PACK=ON $(WHEEL_FLAGS)
 
 clean:
 	rm -rf build

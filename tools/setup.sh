@@ -47,7 +47,7 @@ step_system() {
 }
 
 step_python() {
-  venv_install torch==2.11.0 torchvision==0.26.0 timm==1.1.0 numpy nanobind==3.1.0 pytest expecttest
+  venv_install torch==2.11.0 torchvision==0.26.0 timm==1.1.0 numpy nanobind==3.1.0 scikit-build-core pytest expecttest
 }
 
 step_lint() { venv_install clang-format==23.1.8 clang-tidy==23.1.8 ruff==0.17.8 mypy==2.5.0; }

@@ -15,6 +15,7 @@
 
 #include "convolt/error.hpp"
 #include "convolt/plan.hpp"
+#include "convolt/prepare.hpp"
 
 namespace convolt::pytorch {
 
@@ -141,7 +142,9 @@ class Call {
   }
 
   void step(const Problem& problem, const std::vector<Slot>& slots) {
-    Recipe::Step step{.plan = cached_plan(problem, device_of(recipe_.device))};
+    const Device device = device_of(recipe_.device);
+    if (tensor({"input"}).tensor.requires_grad()) prepare_backward(problem, device);
+    Recipe::Step step{.plan = cached_plan(problem, device)};
     const std::vector<Operand> wanted = operands(problem);
     for (std::size_t index = 0; index < wanted.size(); ++index) {
       const Slot slot = slots.at(index);
