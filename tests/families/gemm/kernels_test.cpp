@@ -1,0 +1,81 @@
+// The gemm family's kernels on the paths that random layers seldom reach.
+#include <gtest/gtest.h>
+
+#include "check/selection.hpp"
+#include "convolt/text.hpp"
+#include "runtime/backend.hpp"
+#include "support/descriptors.hpp"
+
+namespace convolt::test {
+namespace {
+
+std::vector<Device> hoppers() {
+  std::vector<Device> found;
+  for (const std::string& name : test_devices()) {
+    if (backend(parse_device(name)).chip().target.has_wgmma()) found.push_back(parse_device(name));
+  }
+  return found;
+}
+
+/// Each line with the best candidate that has the given fields, compared bit for bit.
+void expect_right(std::initializer_list<std::pair<const char*, std::string>> cases) {
+  for (const Device& device : hoppers()) {
+    Trials trials(device, 100);
+    for (const auto& [line, fields] : cases) {
+      const Problem problem = parse_problem(line);
+      const Choice choice = select_choices(problem, trials.chip, {.algorithms = {"gemm " + fields}}).at(0);
+      trials.add(problem, {choice.candidate.algorithm}, {.data = Data::integer, .effort = 4e6});
+    }
+    trials.expect_right();
+  }
+}
+
+TEST(GemmKernels, EachGatherIsRight) {
+  const char* forward = "conv n=3 c=64 k=64 input=20x18 filter=3x3 pad=1x2 pass=fwd dtype=bf16";
+  const char* weights = "conv n=3 c=64 k=64 input=20x18 filter=3x3 pad=1x2 pass=wrw dtype=bf16";
+  const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=192 tile_k=64 splits=1 multicast=none ";
+  expect_right({{forward, tile + "swapped=true gather=box"},
+                {forward, tile + "swapped=true gather=im2col"},
+                {forward, tile + "swapped=true gather=strip"},
+                {forward, tile + "swapped=true gather=patch"},
+                {weights, tile + "swapped=false gather=box"},
+                {weights, tile + "swapped=false gather=im2col"},
+                {weights, tile + "swapped=false gather=strip"}});
+}
+
+TEST(GemmKernels, ClustersAndSplitsAreRightOverManyRounds) {
+  const char* line = "einsum a=bmk b=bkn out=bmn extents=b:7,m:264,n:136,k:200 dtype=f16";
+  expect_right({{line, "pipeline=cooperative tile_m=128 tile_n=64 splits=1 multicast=rows"},
+                {line, "pipeline=ping_pong tile_m=64 tile_n=64 splits=3 multicast=columns"}});
+}
+
+TEST(GemmKernels, PhasesWithoutTapsStillGetTheEpilogue) {
+  expect_right({{"conv n=2 c=64 k=32 input=17x18 filter=1x2 stride=2x3 pass=bwd dtype=bf16 terms=bias,residual",
+                 "pipeline=ping_pong splits=1"}});
+}
+
+TEST(GemmKernels, RepackedOperandsAreRight) {
+  expect_right({{"conv n=2 c=36 k=70 input=9x13 filter=3x3 pad=1 pass=fwd dtype=tf32 layout=nchw",
+                 "pipeline=cooperative tile_m=128 repack_a=k_major repack_b=k_major repack_e=true"},
+                {"conv n=2 c=36 k=70 input=9x13 filter=3x3 pad=1 pass=wrw dtype=bf16 layout=nchw",
+                 "pipeline=cooperative tile_m=128 repack_a=mn_major repack_b=mn_major"}});
+}
+
+TEST(GemmKernels, AnyChainOfTransformsIsRight) {
+  std::vector<Device> devices = hoppers();
+  devices.push_back({.kind = DeviceKind::cpu});
+  for (const Device& device : devices) {
+    Random random(2);
+    Trials trials(device, scaled(12));
+    for (int index = 0; index < scaled(30) && trials.has_room(); ++index) {
+      const Problem problem = random_gemm(random, random.pick({DataType::bf16, DataType::tf32}), 72);
+      const std::vector<Algorithm> all = trials.candidates(problem);
+      if (all.empty()) continue;
+      trials.add(problem, {all[random.between(0, std::ssize(all) - 1)]}, {.data = Data::integer});
+    }
+    trials.expect_right();
+  }
+}
+
+}  // namespace
+}  // namespace convolt::test
