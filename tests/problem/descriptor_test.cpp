@@ -67,7 +67,8 @@ std::vector<std::optional<std::int64_t>> places(const Descriptor& descriptor) {
   const Dims& lengths = descriptor.lengths();
   std::vector<std::optional<std::int64_t>> found;
   for (std::int64_t index = 0; index < lengths[0] * lengths[1] * lengths[2]; ++index) {
-    found.push_back(descriptor.offset({index / lengths[2] / lengths[1], index / lengths[2] % lengths[1], index % lengths[2]}));
+    found.push_back(
+        descriptor.offset({index / lengths[2] / lengths[1], index / lengths[2] % lengths[1], index % lengths[2]}));
   }
   std::ranges::sort(found);
   return found;
@@ -93,8 +94,13 @@ TEST(GemmForm, ReachesTheElementsThatTheChainsDo) {
 }
 
 TEST(StridedGemm, FollowsTransposesAndLeadingDimensions) {
-  const GemmProblem problem = gemm_problem(
-      StridedGemm{.batch = 2, .m = 3, .n = 4, .k = 5, .a = {.transposed = true, .leading = 8}, .b = {.batch_stride = 0}, .beta = 2});
+  const GemmProblem problem = gemm_problem(StridedGemm{.batch = 2,
+                                                       .m = 3,
+                                                       .n = 4,
+                                                       .k = 5,
+                                                       .a = {.transposed = true, .leading = 8},
+                                                       .b = {.batch_stride = 0},
+                                                       .beta = 2});
   EXPECT_EQ(problem.a.offset({1, 2, 4}), 40 + 4 * 8 + 2);
   EXPECT_EQ(problem.b.offset({1, 3, 2}), 2 * 4 + 3);
   EXPECT_THAT(problem.d, ElementsAre(problem.e));
@@ -109,10 +115,15 @@ TEST(Einsum, FollowsNumpysRules) {
 }
 
 TEST(Einsum, AnErrorNamesTheIndex) {
-  for (const auto& [equation, message] : {std::pair{"ik,kj->iz", "'z'"}, {"ik,kj->ii", "'i'"}, {"ik,jk->ij", "'k'"},
-                                          {"ii,kj->kj", "'i'"}, {"i2,kj", "'2'"}, {"ik,kj,jl", "3 operands"}}) {
+  for (const auto& [equation, message] : {std::pair{"ik,kj->iz", "'z'"},
+                                          {"ik,kj->ii", "'i'"},
+                                          {"ik,jk->ij", "'k'"},
+                                          {"ii,kj->kj", "'i'"},
+                                          {"i2,kj", "'2'"},
+                                          {"ik,kj,jl", "3 operands"}}) {
     EXPECT_THAT([text = equation] { contraction_output_sizes(text, {3, 4}, {4, 5}); },
-                ThrowsMessage<InvalidArgument>(HasSubstr(message))) << equation;
+                ThrowsMessage<InvalidArgument>(HasSubstr(message)))
+        << equation;
   }
 }
 

@@ -27,7 +27,9 @@ inline Descriptor random_descriptor(Random& random, const Dims& lengths, bool in
     case 1: return tensor({length}).embed(axis, {length}, {-1}, length - 1);
     case 2: return tensor({length - 3}).pad(axis, 1, 2);
     case 3: return merged(tensor({length / 4, 5}).slice(axis + 1, 0, 4));
-    case 4: return merged(tensor({length / 4 + 1, 6}).slice(axis + 1, 0, 5)).slice(axis, 3, length + 3);  // no strides do this
+    case 4:
+      return merged(tensor({length / 4 + 1, 6}).slice(axis + 1, 0, 5))
+          .slice(axis, 3, length + 3);  // no strides do this
     case 5: return merged(tensor({length / 4 + 1}).pad(axis, 1, 1).embed(axis, {length / 4, 4}, {1, 1}));
     default: return merged(tensor({4}).broadcast(axis, length / 4));
   }

@@ -4,7 +4,7 @@
 #include "families/gemm/convolution.hpp"
 #include "families/gemm/dimensions.hpp"
 #include "families/gemm/pipeline.hpp"
-#include "families/gemm/repack.hpp"
+#include "families/gemm/slices.hpp"
 
 namespace convolt {
 namespace gemm {
@@ -28,15 +28,15 @@ class GemmFamily : public Family<GemmAlgorithm> {
   std::vector<GemmAlgorithm> proposals() const override {
     std::vector<Priced> priced;
     const auto consider = [&](const GemmAlgorithm& base) {
-      for (const GemmAlgorithm& algorithm : planner(base)->variations(base)) {
+      for (const GemmAlgorithm& algorithm : planners(base)[0]->variations(base)) {
         const Estimate cost = broken_rule(signature_, algorithm) ? Estimate{.broken = "refused"} : estimate(algorithm);
         if (!cost.broken && cost.workspace <= most_proposed_workspace) priced.push_back({algorithm, cost});
       }
     };
     const bool has_hopper = chip_.target.has_wgmma() && task_.form.dtype != DataType::f32;
     for (GemmAlgorithm base : repackings()) {
-      const Repacked& moved = repacked(base);
-      if (moved.broken || moved.task.workspace > std::int64_t{most_proposed_workspace}) continue;
+      const Repacked& moved = slices(base)[0];
+      if (moved.broken) continue;
       if (!has_hopper || moved.task.workspace == 0 || task_.size() == 4) {
         base.swapped = runs_along_rows(moved.task.form);
         consider(base);
@@ -51,18 +51,24 @@ class GemmFamily : public Family<GemmAlgorithm> {
   }
 
   Estimate estimate(const GemmAlgorithm& algorithm) const override {
-    const Repacked& moved = repacked(algorithm);
-    if (moved.broken) return {.broken = moved.broken};
-    Estimate cost = planner(algorithm)->estimate(algorithm);
-    cost.microseconds += moved.microseconds;
-    return cost;
+    if (const Rule rule = slices(algorithm)[0].broken) return {.broken = rule};
+    Estimate total;
+    for (std::size_t index = 0; const Repacked& slice : slices(algorithm)) {
+      const Estimate cost = planners(algorithm)[index++]->estimate(algorithm);
+      if (cost.broken) return cost;
+      total.microseconds += cost.microseconds + slice.microseconds;
+      total.workspace = std::max(total.workspace, cost.workspace);
+    }
+    return total;
   }
 
   Program build(const GemmAlgorithm& algorithm) const override {
     Program program;
-    for (const Task& copy : repacked(algorithm).before) program.steps.emplace_back(copy_launch(copy));
-    planner(algorithm)->append_to(program, algorithm);
-    for (const Task& copy : repacked(algorithm).after) program.steps.emplace_back(copy_launch(copy));
+    for (std::size_t index = 0; const Repacked& slice : slices(algorithm)) {
+      for (const Task& copy : slice.before) program.steps.emplace_back(copy_launch(copy));
+      planners(algorithm)[index++]->append_to(program, algorithm);
+      for (const Task& copy : slice.after) program.steps.emplace_back(copy_launch(copy));
+    }
     return program;
   }
 
@@ -149,26 +155,28 @@ class GemmFamily : public Family<GemmAlgorithm> {
     return all;
   }
 
+  using Planners = std::vector<std::unique_ptr<Planner>>;
   using Moves = std::tuple<Repack, Repack, bool>;
   static Moves moves_of(const GemmAlgorithm& algorithm) {
     return {algorithm.repack_a, algorithm.repack_b, algorithm.repack_e};
   }
 
-  const Repacked& repacked(const GemmAlgorithm& algorithm) const {
-    auto found = repacked_.find(moves_of(algorithm));
-    if (found == repacked_.end())
-      found = repacked_.emplace(moves_of(algorithm), repack(task_, algorithm, covers_output_, chip_)).first;
-    return found->second;
+  const std::vector<Repacked>& slices(const GemmAlgorithm& algorithm) const {
+    std::vector<Repacked>& found = slices_[moves_of(algorithm)];
+    if (found.empty()) found = repack_in_slices(task_, algorithm, covers_output_, chip_);
+    return found;
   }
 
-  const Planner* planner(const GemmAlgorithm& algorithm) const {
+  /// One for each slice.
+  const Planners& planners(const GemmAlgorithm& algorithm) const {
     const bool portable = algorithm.pipeline == Pipeline::portable;
-    std::unique_ptr<Planner>& planner = planners_[{moves_of(algorithm), algorithm.swapped, portable}];
-    if (planner == nullptr) {
-      const Task& task = repacked(algorithm).task;
-      planner = (portable ? portable_planner : hopper_planner)(algorithm.swapped ? swapped(task) : task, chip_);
+    Planners& found = planners_[{moves_of(algorithm), algorithm.swapped, portable}];
+    if (!found.empty()) return found;
+    for (const Repacked& slice : slices(algorithm)) {
+      found.push_back(
+          (portable ? portable_planner : hopper_planner)(algorithm.swapped ? swapped(slice.task) : slice.task, chip_));
     }
-    return planner.get();
+    return found;
   }
 
   Epilogue epilogue_;
@@ -176,8 +184,8 @@ class GemmFamily : public Family<GemmAlgorithm> {
   bool covers_output_;
   const Signature& signature_;
   const Chip& chip_;
-  mutable std::map<Moves, Repacked> repacked_;
-  mutable std::map<std::tuple<Moves, bool, bool>, std::unique_ptr<Planner>> planners_;
+  mutable std::map<Moves, std::vector<Repacked>> slices_;
+  mutable std::map<std::tuple<Moves, bool, bool>, Planners> planners_;
 };
 
 }  // namespace

@@ -406,7 +406,7 @@ struct Hopper {
     for (int block = 0; block < shape.blocks; ++block) {
       CONVOLT_UNROLL
       for (int column = 0; column < shape.columns; column += fragment_side) {
-        store_partial(arguments.output.partials, first + block * 4 * across + column / fragment_side,
+        leave_partial(arguments.output, first + block * 4 * across + column / fragment_side,
                       fragment_of(sums, block, column));
       }
     }

@@ -173,7 +173,7 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
   Launch launch = pack.launch(std::move(kernel), clusters * plan.cluster, offset + plan.output_bytes());
   launch.cluster = plan.cluster;
   program.steps.emplace_back(std::move(launch));
-  if (plan.tiling.splits > 1) program.steps.emplace_back(sum_launch(tiled, plan.tiling, chip));
+  append_sum(program, tiled, plan.tiling, chip);
 }
 
 }  // namespace convolt::gemm

@@ -101,7 +101,8 @@ const HopperLayouts::Rows& HopperLayouts::rows_for(int operand, int count, Gathe
   const SideCost cost = [&](const FormAxis& axis, std::int64_t side) -> double {
     if (!fits_box(axis, operand, side)) return INFINITY;
     const std::size_t bound = bound_of(axis, operand);
-    double factor = bound < max_bounds ? kept_share(task_, operand, bound, side) : 1;
+    // All slices of k must number their sums alike, so their boxes may not depend on where padding lies.
+    double factor = bound < max_bounds && !task_.is_slice_of_k() ? kept_share(task_, operand, bound, side) : 1;
     if (axis.steps[GemmForm::e].offset == 1) factor *= 1 + 4.0 / static_cast<double>(side);  // short stores
     for (const Window& window : halo) {
       if (window.pixels != &axis) continue;

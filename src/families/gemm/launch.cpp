@@ -193,6 +193,7 @@ OutputShape output_shape(const Task& task, bool partial) {
 
 void describe_output(OutputArguments& output, const Task& task, const Axes& along) {
   const GemmForm& form = task.form;
+  output.adds_to_partials = task.continues_sums;
   output.vector_bytes = vector_bytes(form, GemmForm::e, along);
   for (std::size_t bound = 0; bound < form.operands[GemmForm::e].limits.size(); ++bound) {
     for (int side = 0; side < 2; ++side) {
@@ -227,6 +228,7 @@ Kernel chained_kernel(const Task& task, std::string name, std::string header, st
 
 void add_sum_cost(Estimate& estimate, const Task& task, const Tiling& tiling, std::int64_t tiles, const Chip& chip) {
   estimate.workspace = task.workspace;
+  if (tiling.splits == 1 && task.is_slice_of_k()) estimate.broken = "a reduction that is sliced must be split";
   if (tiling.splits == 1) return;
   const std::int64_t fragments = fragments_of(tiling, tiles);
   const double bytes = static_cast<double>(fragments) * tiling.splits * SumShape::wave_sum_bytes;
@@ -238,7 +240,8 @@ void add_sum_cost(Estimate& estimate, const Task& task, const Tiling& tiling, st
                            static_cast<double>(fragments) * 0.06 / chip.multiprocessors;
 }
 
-Launch sum_launch(const Task& task, const Tiling& tiling, const Chip& chip) {
+void append_sum(Program& program, const Task& task, const Tiling& tiling, const Chip& chip) {
+  if (tiling.splits == 1 || task.leaves_sums) return;
   const SumShape shape{.wide = is_wide(task.form, tiling, chip), .output = output_shape(task, false)};
   ArgumentPack<SumArguments> pack;
   pack->fragments_across = Radix::of(tiling.tile[1] / fragment_side);
@@ -247,10 +250,10 @@ Launch sum_launch(const Task& task, const Tiling& tiling, const Chip& chip) {
   pack->ways = ways_for(pack->fragments, tiling.splits, chip);
   pack->space = space_of(task.form, tiling);
   bind_output(pack, task, task.form.n);
-  return pack.launch(
-      chained_kernel(task, "convolt_gemm_sum", "families/gemm/sum.cuh", "SumSplits",
-                     constant_source("gemm::SumShape", shape), SumShape::waves * chip.target.wave_size()),
-      ceil_div(pack->fragments * pack->ways, SumShape::waves), SumShape::waves * shape.wave_bytes());
+  program.steps.emplace_back(
+      pack.launch(chained_kernel(task, "convolt_gemm_sum", "families/gemm/sum.cuh", "SumSplits",
+                                 constant_source("gemm::SumShape", shape), SumShape::waves * chip.target.wave_size()),
+                  ceil_div(pack->fragments * pack->ways, SumShape::waves), SumShape::waves * shape.wave_bytes()));
 }
 
 double memory_microseconds(const Task& task, const Chip& chip) {

@@ -48,7 +48,8 @@ Kernel chained_kernel(const Task& task, std::string name, std::string header, st
 
 /// Adds the cost of storing partial sums and adding them up.
 void add_sum_cost(Estimate& estimate, const Task& task, const Tiling& tiling, std::int64_t tiles, const Chip& chip);
-Launch sum_launch(const Task& task, const Tiling& tiling, const Chip& chip);
+/// Appends the kernel that adds them up, if one is due.
+void append_sum(Program& program, const Task& task, const Tiling& tiling, const Chip& chip);
 
 /// The time that memory needs to supply the inputs and take the output.
 double memory_microseconds(const Task& task, const Chip& chip);

@@ -40,7 +40,7 @@ struct Staged {
   }
 };
 
-/// Stores a fragment's sums in the workspace, in the order of the lanes that hold them.
+/// A fragment's partial sums lie in the order of the lanes that hold them.
 template <class C>
 CONVOLT_INLINE void store_partial(float* partials, i64 fragment, const C& sums) {
   float* address = partials + fragment * (fragment_side * fragment_side) + lane_index() * 4;
@@ -48,6 +48,32 @@ CONVOLT_INLINE void store_partial(float* partials, i64 fragment, const C& sums) 
   for (int sum = 0; sum < static_cast<int>(sizeof(C) / 4); sum += 4) {
     store(address + sum * wave_size, Vector<float, 4>{sums[sum], sums[sum + 1], sums[sum + 2], sums[sum + 3]});
   }
+}
+
+template <class C>
+CONVOLT_INLINE C load_partial(const float* partials, i64 fragment) {
+  const float* address = partials + fragment * (fragment_side * fragment_side) + lane_index() * 4;
+  C sums;
+  CONVOLT_UNROLL
+  for (int sum = 0; sum < static_cast<int>(sizeof(C) / 4); sum += 4) {
+    const auto four = load<Vector<float, 4>>(address + sum * wave_size);
+    CONVOLT_UNROLL
+    for (int index = 0; index < 4; ++index) sums[sum + index] = four[index];
+  }
+  return sums;
+}
+
+template <class C>
+CONVOLT_INLINE void add_to(C& sums, const C& part) {
+  CONVOLT_UNROLL
+  for (int sum = 0; sum < static_cast<int>(sizeof(C) / 4); ++sum) sums[sum] += part[sum];
+}
+
+/// Leaves a fragment in the workspace, on top of what earlier slices of k have left there.
+template <class C>
+CONVOLT_INLINE void leave_partial(const OutputArguments& output, i64 fragment, C sums) {
+  if (output.adds_to_partials) add_to(sums, load_partial<C>(output.partials, fragment));
+  store_partial(output.partials, fragment, sums);
 }
 
 /// A part of the output, `rows` by `columns`, and the tables in shared memory that place it in E and in each D.

@@ -113,7 +113,7 @@ class PortablePlanner : public Planner {
     constexpr std::int64_t most_blocks = 1 << 22;  // AMD counts a grid's threads in 32 bits
     program.steps.emplace_back(
         pack.launch(std::move(kernel), std::min(pack->space.order.count, most_blocks), shape.shared_bytes()));
-    if (algorithm.splits > 1) program.steps.emplace_back(sum_launch(task_, tiling, chip_));
+    append_sum(program, task_, tiling, chip_);
   }
 
  private:

@@ -252,7 +252,7 @@ struct Portable {
     if constexpr (shape.output.partial) {
       for_each_fragment(sums, [&](const auto& fragment, int row, int column) {
         const i64 index = (i64{id} * rows + row) / fragment_side * (columns / fragment_side) + column / fragment_side;
-        store_partial(arguments.output.partials, index, fragment);
+        leave_partial(arguments.output, index, fragment);
       });
     } else {
       constexpr int staging_bytes = shape.staging_bytes();

@@ -11,7 +11,7 @@ namespace {
 
 using tile::gemm::RepackShape;
 
-constexpr std::int64_t most_bytes = std::int64_t{1} << 31;
+constexpr std::int64_t most_elements = std::int64_t{1} << 40;
 const Epilogue no_epilogue;
 
 /// Gives the copy's columns the axes along which it writes, and its rows those along which it reads.
@@ -66,9 +66,9 @@ Rule relocate(Repacked& result, int operand, const FormAxis* lead, std::initiali
   std::vector<std::int64_t> strides(dimensions->list.size());
   std::int64_t count = 1;
   const auto place = [&](std::size_t index) {
-    if (strides[index] != 0 || count > most_bytes) return;
+    if (strides[index] != 0 || count == 0) return;
     strides[index] = count;
-    count *= std::min(dimensions->list[index].size, most_bytes);
+    count *= dimensions->list[index].size > most_elements / count ? 0 : dimensions->list[index].size;
   };
   place(dimensions->member(lead)->dimension);
   count = tile::round_up(count, 16 / task.size());
@@ -78,7 +78,7 @@ Rule relocate(Repacked& result, int operand, const FormAxis* lead, std::initiali
     }
   }
   for (std::size_t index = 0; index < strides.size(); ++index) place(index);  // those that no axis moves
-  if (count == 0 || count > most_bytes / task.size()) return "a repacked operand must take from 1 byte to 2 GiB";
+  if (count == 0) return "a repacked operand must have from 1 to 2^40 elements";
 
   FormOperand& whole = task.form.operands[operand];
   Task copy{{.dtype = task.form.dtype, .operands = {{.alignment = whole.alignment}, {}, {}}}, {}, &no_epilogue};

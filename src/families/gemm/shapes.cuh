@@ -31,6 +31,7 @@ struct OutputShape {
 struct OutputArguments {
   void* e;
   float* partials;
+  int adds_to_partials;
   int vector_bytes;  // of the runs that are contiguous and aligned in E
   int judged[2];     // masks of E's coordinates that a row, and a column, must keep inside their limits
   EpilogueArguments epilogue;

@@ -12,7 +12,6 @@ struct SumSplits {
   using Index = If<shape.wide, i64, int>;
   using Fragment = Output<shape.output, fragment_side, fragment_side, Chains>;
   using Sums = typename Fragment::Sums;
-  static constexpr int sum_count = Fragment::Layout::sums;
   static constexpr int wave_bytes = shape.wave_bytes();
 
   static CONVOLT_INLINE void run(const Arguments& arguments) {
@@ -37,11 +36,11 @@ struct SumSplits {
         for (int index = 0; index < group; ++index) {
           const int split = first + index * arguments.ways;
           const i64 stored = split * arguments.fragments + fragment;
-          if (split < splits) parts[index] = read(arguments.output.partials + stored * (fragment_side * fragment_side));
+          if (split < splits) parts[index] = load_partial<Sums>(arguments.output.partials, stored);
         }
         if (first == 0) locate(arguments, output, fragment);
         CONVOLT_UNROLL
-        for (int index = 0; index < group; ++index) add(sums, parts[index]);
+        for (int index = 0; index < group; ++index) add_to(sums, parts[index]);
       }
       if (way > 0) store_partial(reinterpret_cast<float*>(mine), 0, sums);
     }
@@ -49,7 +48,7 @@ struct SumSplits {
     if (!exists || way > 0) return;
     CONVOLT_NO_UNROLL
     for (int other = 1; other < arguments.ways; ++other) {
-      add(sums, read(reinterpret_cast<const float*>(mine + other * wave_bytes)));
+      add_to(sums, load_partial<Sums>(reinterpret_cast<const float*>(mine + other * wave_bytes), 0));
     }
     output.scatter(output.finished(sums, 0, 0));
   }
@@ -60,23 +59,6 @@ struct SumSplits {
     const Index row = arguments.fragments_down.take_digit(fragment) * fragment_side;
     const Work<Index> work = arguments.space.work(fragment);
     output.locate(work.batch, work.first[0] + row, work.first[1] + column, lane_index(), wave_size);
-  }
-
-  /// The reverse of `store_partial`.
-  static CONVOLT_INLINE Sums read(const float* fragment) {
-    Sums sums;
-    CONVOLT_UNROLL
-    for (int sum = 0; sum < sum_count; sum += 4) {
-      const auto four = load<Vector<float, 4>>(fragment + sum * wave_size + lane_index() * 4);
-      CONVOLT_UNROLL
-      for (int index = 0; index < 4; ++index) sums[sum + index] = four[index];
-    }
-    return sums;
-  }
-
-  static CONVOLT_INLINE void add(Sums& sums, const Sums& part) {
-    CONVOLT_UNROLL
-    for (int sum = 0; sum < sum_count; ++sum) sums[sum] += part[sum];
   }
 };
 

@@ -16,6 +16,11 @@ struct Task {
   const Epilogue* epilogue = nullptr;
   std::int64_t workspace = 0;  // bytes that repacked operands have taken
 
+  // A slice of k adds to the partial sums of the slices before it, and only the last one adds the splits up.
+  bool continues_sums = false;
+  bool leaves_sums = false;
+
+  bool is_slice_of_k() const { return continues_sums || leaves_sums; }
   Axes& side(int operand) { return operand == GemmForm::a ? form.m : form.n; }
   const Axes& side(int operand) const { return operand == GemmForm::a ? form.m : form.n; }
   int size() const { return size_of(form.dtype); }

@@ -18,12 +18,15 @@ std::vector<Device> hoppers() {
 }
 
 /// Each line with the best candidate that has the given fields, compared bit for bit.
-void expect_right(std::initializer_list<std::pair<const char*, std::string>> cases) {
+void expect_right(std::initializer_list<std::pair<const char*, std::string>> cases,
+                  std::int64_t offset_limit = INT32_MAX) {
   for (const Device& device : hoppers()) {
     Trials trials(device, 100);
+    trials.chip.offset_limit = offset_limit;
     for (const auto& [line, fields] : cases) {
       const Problem problem = parse_problem(line);
       const Choice choice = select_choices(problem, trials.chip, {.algorithms = {"gemm " + fields}}).at(0);
+      EXPECT_LE(choice.candidate.workspace, offset_limit) << line;
       trials.add(problem, {choice.candidate.algorithm}, {.data = Data::integer, .effort = 4e6});
     }
     trials.expect_right();
@@ -59,6 +62,20 @@ TEST(GemmKernels, RepackedOperandsAreRight) {
                  "pipeline=cooperative tile_m=128 repack_a=k_major repack_b=k_major repack_e=true"},
                 {"conv n=2 c=36 k=70 input=9x13 filter=3x3 pad=1 pass=wrw dtype=bf16 layout=nchw",
                  "pipeline=cooperative tile_m=128 repack_a=mn_major repack_b=mn_major"}});
+}
+
+TEST(GemmKernels, LargeRepackedOperandsAreRightInSlices) {
+  const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=64 multicast=none ";
+  const std::string forward = tile + "splits=1 repack_a=k_major repack_b=k_major";
+  const std::string weights = tile + "splits=2 gather=im2col repack_a=mn_major repack_b=mn_major";
+  expect_right(
+      {{"conv n=1 c=24 k=16 input=90x37 filter=3 pad=2 dilation=2 pass=fwd dtype=bf16 layout=nchw terms=residual",
+        forward},
+       {"conv n=1 c=16 k=24 input=151x37 filter=3 pad=1 stride=2 pass=bwd dtype=bf16 layout=nchw",
+        forward + " repack_e=true"},
+       {"conv n=1 c=24 k=16 input=90x37 filter=3 pad=1 pass=wrw dtype=bf16 layout=nchw", weights},
+       {"conv n=21 c=24 k=16 input=9x13 filter=3 pad=1 pass=wrw dtype=bf16 layout=nchw", weights}},
+      1 << 19);
 }
 
 TEST(GemmKernels, AnyChainOfTransformsIsRight) {

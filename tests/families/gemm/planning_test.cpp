@@ -25,7 +25,8 @@ GemmAlgorithm best(const std::string& line) {
 }
 
 TEST(GemmPlanning, WideLayersTakeHoppersPipelineInEveryPassAndLayout) {
-  for (const char* geometry : {"filter=1", "filter=3 pad=1", "filter=3 pad=1 stride=2", "filter=3 dilation=4 groups=2"}) {
+  for (const char* geometry :
+       {"filter=1", "filter=3 pad=1", "filter=3 pad=1 stride=2", "filter=3 dilation=4 groups=2"}) {
     for (const Layout layout : {Layout::nhwc, Layout::nchw}) {
       const std::string line = std::string("conv n=64 c=512 k=512 input=32x32 ") + geometry;
       for (const ListedProblem& listed : parse_line(line, {DataType::bf16, layout})) {
