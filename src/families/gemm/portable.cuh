@@ -22,19 +22,25 @@ class Loader {
   static constexpr int across = (k_major ? shape.tile_k : lines) / how.vector;  // threads side by side
   static constexpr int down = k_major ? lines : shape.tile_k;
   static constexpr int passes = ceil_div(across * down, threads);
+  static constexpr int group = min(passes, 4);  // passes whose entries are read together, ahead of their copies
   static constexpr bool asynchronous = target.vendor == Vendor::nvidia && how.vector * size >= 4;
-  using Piece = If<how.vector * size == 2, u16, Vector<u32, max(how.vector* size / 4, 1)>>;
+  using Piece = If<how.vector * size == 2, u16, Vector<u32, max(size * how.vector / 4, 1)>>;
   static constexpr int pitch = shape.pitch(operand);
   static constexpr int stage_bytes = shape.stage_bytes(operand);
   static_assert(threads % across == 0);
 
  public:
-  static constexpr Major major = how.major;
-
   CONVOLT_INLINE Loader(const PortableArguments& arguments, u8* memory) : arguments_(arguments), memory_(memory) {}
 
-  CONVOLT_INLINE u8* element(int stage, int line, int k) const {
-    return memory_ + stage * stage_bytes + (k_major ? line * pitch + k : k * pitch + line) * size;
+  /// The fragment at (line, k). Kept apart from the lane's place in it, constant parts become immediate offsets.
+  template <class Multiplier>
+  CONVOLT_INLINE auto fragment(int stage, int wave_line, int line, int k) const {
+    const auto address = [&](int i, int j) { return element(stage, wave_line + i, j) + offset_of(line, k); };
+    if constexpr (operand == operand_a) {
+      return Multiplier::template load_a<how.major>(lane_index(), address);
+    } else {
+      return Multiplier::template load_b<how.major>(lane_index(), address);
+    }
   }
 
   /// Lines past the end repeat the last ones: their sums are never stored.
@@ -54,35 +60,47 @@ class Loader {
 
   /// Starts to fill a stage with the `k_count` values of k whose entries begin at `slot`, and zeros after them.
   CONVOLT_INLINE void fetch(int stage, int slot, int k_count) {
-    for_each_vector([&](int pass, int line, int k) {
-      const Entry of_line = load<Entry>(entry(line));
-      const Entry of_k = load<Entry>(entry(lines + slot + k));
-      bool valid = k < k_count;
+    if (is_idle()) return;
+    const int first_k = lines + slot;
+    const Entry fixed = load<Entry>(entry(fast() + (k_major ? first_k : 0)));
+    CONVOLT_UNROLL
+    for (int first = 0; first < passes; first += group) {
+      i64 offsets[group];
+      bool valid[group];
       CONVOLT_UNROLL
-      for (int bound = 0; bound < bounds; ++bound) {
-        using Unsigned = If<shape.wide, u64, u32>;
-        valid &= static_cast<Unsigned>(of_line[1 + bound] + of_k[1 + bound]) <
-                 static_cast<Unsigned>(arguments_.space.limits[operand][bound]);
+      for (int index = 0; index < group; ++index) {
+        const Entry moving = load<Entry>(entry(slow(first + index) + (k_major ? 0 : first_k)));
+        offsets[index] = fixed[0] + moving[0];
+        valid[index] = is_inside(fixed, moving);
+        valid[index] &= (k_major ? fast() : slow(first + index)) < k_count;
+        valid[index] = valid[index] && Chains::template follow<operand>(offsets[index]);
       }
-      i64 offset = of_line[0] + of_k[0];
-      valid = valid && Chains::template follow<operand>(offset);
-      const auto* source = static_cast<const Element<shape.dtype>*>(arguments_.operands[operand]) + offset;
-      if constexpr (asynchronous) {
-        copy_async<how.vector * size>(element(stage, line, k), source, valid);
-      } else {
-        fetched_[pass] = valid ? load_global<Piece>(source) : Piece{};
+      CONVOLT_UNROLL
+      for (int index = 0; index < group; ++index) {
+        const auto* source = static_cast<const Element<shape.dtype>*>(arguments_.operands[operand]) + offsets[index];
+        if constexpr (asynchronous) {
+          copy_async<how.vector * size>(destination(stage, first + index), source, valid[index]);
+        } else {
+          fetched_[first + index] = valid[index] ? load_global<Piece>(source) : Piece{};
+        }
       }
-    });
+    }
   }
 
   /// What no asynchronous copy can bring waits in registers while a stage is multiplied.
   CONVOLT_INLINE void deposit(int stage) const {
     if constexpr (!asynchronous) {
-      for_each_vector([&](int pass, int line, int k) { store(element(stage, line, k), fetched_[pass]); });
+      if (is_idle()) return;
+      CONVOLT_UNROLL
+      for (int pass = 0; pass < passes; ++pass) store(destination(stage, pass), fetched_[pass]);
     }
   }
 
  private:
+  static constexpr int offset_of(int line, int k) { return (k_major ? line * pitch + k : k * pitch + line) * size; }
+  CONVOLT_INLINE u8* element(int stage, int line, int k) const {
+    return memory_ + stage * stage_bytes + offset_of(line, k);
+  }
   CONVOLT_INLINE u8* entry(int index) const { return memory_ + shape.stages * stage_bytes + index * sizeof(Entry); }
 
   CONVOLT_INLINE void note(int index, const Place<Index>& place) const {
@@ -92,15 +110,26 @@ class Loader {
     store(entry(index), value);
   }
 
-  static CONVOLT_INLINE void for_each_vector(auto&& visit) {
-    const int fast = static_cast<int>(static_cast<u32>(thread_index()) % across) * how.vector;
-    const int first = static_cast<int>(static_cast<u32>(thread_index()) / across);
-    if (across * down < threads && first >= down) return;
+  CONVOLT_INLINE bool is_inside(const Entry& one, const Entry& other) const {
+    using Unsigned = If<shape.wide, u64, u32>;
+    bool inside = true;
     CONVOLT_UNROLL
-    for (int pass = 0; pass < passes; ++pass) {
-      const int slow = first + pass * (threads / across);
-      visit(pass, k_major ? slow : fast, k_major ? fast : slow);
+    for (int bound = 0; bound < bounds; ++bound) {
+      inside &= static_cast<Unsigned>(one[1 + bound] + other[1 + bound]) <
+                static_cast<Unsigned>(arguments_.space.limits[operand][bound]);
     }
+    return inside;
+  }
+
+  // A thread keeps one place along a stage's contiguous axis, and moves along the other with each pass.
+  static CONVOLT_INLINE int fast() { return static_cast<int>(static_cast<u32>(thread_index()) % across) * how.vector; }
+  static CONVOLT_INLINE int slow(int pass) {
+    return static_cast<int>(static_cast<u32>(thread_index()) / across) + pass * (threads / across);
+  }
+  static CONVOLT_INLINE bool is_idle() { return across * down < threads && slow(0) >= down; }
+  CONVOLT_INLINE u8* destination(int stage, int pass) const {
+    return (k_major ? element(stage, slow(0), fast()) : element(stage, fast(), slow(0))) +
+           pass * (threads / across) * pitch * size;
   }
 
   const PortableArguments& arguments_;
@@ -219,15 +248,11 @@ struct Portable {
     for (int k = 0; k < shape.tile_k; k += Multiplier::k) {
       typename Multiplier::B columns[across];
       CONVOLT_UNROLL
-      for (int j = 0; j < across; ++j) {
-        columns[j] = Multiplier::template load_b<B::major>(lane_index(), [&](int line, int at) {
-          return b.element(stage, column + j * fragment_side + line, k + at);
-        });
-      }
+      for (int j = 0; j < across; ++j)
+        columns[j] = b.template fragment<Multiplier>(stage, column, j * fragment_side, k);
       CONVOLT_UNROLL
       for (int i = 0; i < down; ++i) {
-        const auto rows = Multiplier::template load_a<A::major>(
-            lane_index(), [&](int line, int at) { return a.element(stage, row + i * fragment_side + line, k + at); });
+        const auto rows = a.template fragment<Multiplier>(stage, row, i * fragment_side, k);
         CONVOLT_UNROLL
         for (int j = 0; j < across; ++j) Multiplier::multiply(sums[i][j], rows, columns[j]);
       }
