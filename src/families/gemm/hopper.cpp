@@ -202,7 +202,7 @@ class HopperPlanner : public Planner {
       plan.stores =
           layouts_.stores(layout, transposed_, HopperShape::block_rows / shape.unit_boxes(), shape.unit_columns());
     }
-    plan.shape.copy_engine_stores = plan.stores.has_value();
+    plan.shape.output.by_copy_engine = plan.stores.has_value();
     std::size_t axes = task_.form.batch.size();
     for (const HopperLayout::Side& side : layout.sides) {
       axes += side.digits.size();

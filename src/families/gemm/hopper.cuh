@@ -36,7 +36,8 @@ struct Hopper {
         barrier_init(&office.returned[group][lane], shape.ping_pong || group == 0 ? 4 + 2 : 4);
       }
       if (lane == 0) barrier_init(&office.turn[group], 1);
-      if (lane == 0 && shape.copy_engine_stores) prefetch_map(arguments.maps[operand_e]);
+      if (lane < 2) store(&office.handed_over[group][lane], Cursor{});
+      if (lane == 0 && shape.output.by_copy_engine) prefetch_map(arguments.maps[operand_e]);
     }
     arguments.cluster > 1 ? sync_cluster() : sync_block();
 
@@ -134,22 +135,27 @@ struct Hopper {
     return job;
   }
 
+  /// Where a round's ticket lies in its warpgroup's ring.
+  static CONVOLT_INLINE Cursor ticket_of(int round) {
+    const u32 index = round >> shape.ping_pong;
+    return {static_cast<int>(index % ticket_count), static_cast<int>(index / ticket_count % 2)};
+  }
+
   /// One warp for each warpgroup; a lane for each box that it stores.
   static CONVOLT_INLINE void issue_tickets(const Arguments& arguments, Office& office, int group) {
     const int lane = lane_index();
-    Cursor cursor{0, 1};
-    for_each_job(arguments, group, [&](int /*round*/, int id) {
+    for_each_job(arguments, group, [&](int round, int id) {
+      const Cursor cursor = ticket_of(round);
       const Job job = find_job(arguments, id);
       Ticket& ticket = office.tickets[group][cursor.stage];
-      barrier_wait(&office.returned[group][cursor.stage], cursor.parity);
+      barrier_wait(&office.returned[group][cursor.stage], cursor.parity ^ 1);
       if (lane == 0) store(&ticket.job, job);
-      if (shape.copy_engine_stores && lane < shape.store_boxes()) {
+      if (shape.output.by_copy_engine && lane < shape.store_boxes()) {
         const int first[2]{job.first[0] + first_row(group), job.first[1]};
         store(&ticket.boxes[lane], locate_box(arguments.space, job.batch, first, lane));
       }
       sync_wave();
       if (lane == 0) barrier_arrive(&office.issued[group][cursor.stage]);
-      cursor.advance(ticket_count);
     });
   }
 
@@ -166,11 +172,11 @@ struct Hopper {
     const int my_piece = feed.pieces.take_digit(my_step);
     const int at_once = feed.pieces.quotient(wave_size);
     u8* const first_stage = shared_memory() + feed.offset + my_piece * feed.piece_bytes;
-    Cursor ticket{};
     Cursor cursor{0, 1};
     int sender = feed.shared & block_index();  // the blocks of a cluster take turns to load for both
     for_each_job(arguments, -1, [&](int round, int /*id*/) {
       const int group = round & shape.ping_pong;
+      const Cursor ticket = ticket_of(round);
       barrier_wait(&office.issued[group][ticket.stage], ticket.parity);
       const Job* const shared_job = &office.tickets[group][ticket.stage].job;
       const Job job = load<Job>(shared_job);
@@ -196,7 +202,6 @@ struct Hopper {
         }
       }
       return_ticket(office, group, ticket);
-      if (group == shape.ping_pong) ticket.advance(ticket_count);
     });
   }
 
@@ -245,14 +250,14 @@ struct Hopper {
                       shared_memory() + arguments.tables_offset + group * table_bytes};
     const Releaser release(arguments, office);
     Cursor cursors[2]{};
-    Cursor current{};
     Sums sums;
     for_each_job(arguments, group, [&](int round, int id) {
+      const Cursor current = ticket_of(round);
       barrier_wait(&office.issued[group][current.stage], current.parity);
       const Ticket& ticket = office.tickets[group][current.stage];
       const Walk walk = walk_of(arguments, load<Job>(&ticket.job));
-      if (shape.ping_pong && round > 0) {
-        barrier_wait(&office.turn[group], (round - 1) / 2 % 2);
+      if constexpr (shape.ping_pong) {
+        barrier_wait(&office.turn[group], (round - 1) >> 1 & 1);  // round 0 does not wait
         CONVOLT_UNROLL
         for (int operand = 0; operand < 2; ++operand) {
           const auto handed = load<Cursor>(&office.handed_over[group][operand]);
@@ -272,7 +277,7 @@ struct Hopper {
       }
       if constexpr (table_bytes > 0) {
         const Job job = load<Job>(&ticket.job);
-        output.locate(job.batch, job.first[0] + first_row(group), job.first[1], thread, 128, shape.copy_engine_stores);
+        output.locate(job.batch, job.first[0] + first_row(group), job.first[1], thread, 128);
       }
 
       wgmma_wait<0>();
@@ -289,7 +294,6 @@ struct Hopper {
         write(arguments, output, group, ticket, sums);
       }
       return_ticket(office, group, current);
-      current.advance(ticket_count);
     });
     if (thread < 32) wait_tma_stores<0>();
   }
@@ -451,7 +455,7 @@ struct Hopper {
       }
       fence_async_proxy();
       sync_warpgroup(1 + group);
-      if constexpr (!shape.copy_engine_stores) {
+      if constexpr (!shape.output.by_copy_engine) {
         CONVOLT_NO_UNROLL
         for (int unit = begin; unit < end; ++unit) {
           output.template drain<shape.transposed != 0, 128>(Unit{staging + (unit - begin) * unit_bytes},

@@ -89,15 +89,13 @@ struct Output {
   const OutputArguments& arguments;
   u8* tables;
 
-  /// Fills the tables, shared out among `threads` threads; if `for_terms`, only the sides that some D varies along.
+  /// Fills the tables, shared out among `threads` threads.
   template <class Index>
-  CONVOLT_INLINE void locate(Index batch, Index row, Index column, int thread, int threads,
-                             bool for_terms = false) const {
-    constexpr bool by_rows = shape.has_term_along(Varies::rows);
-    constexpr bool by_columns = shape.has_term_along(Varies::columns);
-    const int end = for_terms && !by_columns ? rows : lines;
+  CONVOLT_INLINE void locate(Index batch, Index row, Index column, int thread, int threads) const {
+    constexpr int begin = shape.is_tabled(Varies::rows) ? 0 : rows;
+    constexpr int end = shape.is_tabled(Varies::columns) ? lines : rows;
     CONVOLT_NO_UNROLL
-    for (int line = thread + (for_terms && !by_rows ? rows : 0); line < end; line += threads) {
+    for (int line = begin + thread; line < end; line += threads) {
       locate_line(line, batch, line < rows ? row + line : column + line - rows);
     }
   }
@@ -107,14 +105,15 @@ struct Output {
     CONVOLT_UNROLL
     for (int sum = 0; sum < Layout::sums; ++sum) {
       const int i = row + Layout::row(lane_index(), sum);
-      const int j = rows + column + Layout::column(lane_index(), sum);
+      const int j = column + Layout::column(lane_index(), sum);
       sums[sum] = finish_with<shape.epilogue>(sums[sum], arguments.epilogue, [&](auto term) {
         constexpr int index = decltype(term)::value;
-        constexpr Varies varies = shape.varies[index];
-        i64 offset =
-            (varies == Varies::columns ? 0 : entry(1 + index, i)) + (varies == Varies::rows ? 0 : entry(1 + index, j));
-        if (offset < 0 || !Chains::template follow<3 + index>(offset)) return 0.0F;
-        return load_term<shape.epilogue, index>(arguments.epilogue, offset);
+        const u8* table = table_of<index>();
+        if constexpr (shape.varies[index] == Varies::both) {
+          return term_at<index>(load<i64>(table + i * 8) + load<i64>(table + (rows + j) * 8));
+        } else {
+          return load<float>(table + (shape.varies[index] == Varies::rows ? i : j) * 4);
+        }
       });
     }
     return sums;
@@ -147,7 +146,7 @@ struct Output {
       constexpr int group = min(passes, 4);  // loads that are in flight together
       static_assert(threads % across == 0 && passes % group == 0);
       const u32 byte = static_cast<u32>(thread) % across * bytes;
-      const i64 along = entry(0, first_across + byte / size);
+      const i64 along = entry(first_across + byte / size);
       CONVOLT_NO_UNROLL
       for (u32 line = static_cast<u32>(thread) / across; line < Matrix::lines; line += group * threads / across) {
         Bytes<bytes> values[group];
@@ -155,7 +154,7 @@ struct Output {
         CONVOLT_UNROLL
         for (int pass = 0; pass < group; ++pass) {
           values[pass] = load<Bytes<bytes>>(staged.at(line + pass * threads / across, byte));
-          offsets[pass] = along + entry(0, first_line + line + pass * threads / across);
+          offsets[pass] = along + entry(first_line + line + pass * threads / across);
         }
         CONVOLT_UNROLL
         for (int pass = 0; pass < group; ++pass) put(offsets[pass], values[pass]);
@@ -167,14 +166,26 @@ struct Output {
   CONVOLT_INLINE void scatter(const Sums& sums) const {
     CONVOLT_UNROLL
     for (int sum = 0; sum < Layout::sums; ++sum) {
-      put(entry(0, Layout::row(lane_index(), sum)) + entry(0, rows + Layout::column(lane_index(), sum)),
+      put(entry(Layout::row(lane_index(), sum)) + entry(rows + Layout::column(lane_index(), sum)),
           narrow<shape.dtype>(sums[sum]));
     }
   }
 
  private:
-  CONVOLT_INLINE u8* slot(int table, int line) const { return tables + (table * lines + line) * 8; }
-  CONVOLT_INLINE i64 entry(int table, int line) const { return load<i64>(slot(table, line)); }
+  CONVOLT_INLINE i64 entry(int line) const { return load<i64>(tables + line * 8); }
+
+  template <int term>
+  CONVOLT_INLINE u8* table_of() const {
+    constexpr int start = shape.table_start(term, rows, columns);
+    return tables + start;
+  }
+
+  /// What is absent is never stored, so any value will do; loads that no condition guards can be in flight together.
+  template <int term>
+  CONVOLT_INLINE float term_at(i64 offset) const {
+    offset = max<i64>(offset, 0);
+    return Chains::template follow<3 + term>(offset) ? load_term<shape.epilogue, term>(arguments.epilogue, offset) : 0;
+  }
 
   CONVOLT_INLINE void put(i64 offset, const auto& value) const {
     if (offset < 0 || !Chains::template follow<operand_e>(offset)) return;
@@ -213,9 +224,16 @@ struct Output {
       const bool within = place.at[bound] >= 0 && place.at[bound] < static_cast<Index>(space.limits[operand_e][bound]);
       exists = exists && (within || (arguments.judged[side] >> bound & 1) == 0);
     }
-    store(slot(0, line), exists ? place.offset : absent);
-    CONVOLT_UNROLL
-    for (int term = 0; term < terms; ++term) store(slot(1 + term, line), exists ? d[term] : absent);
+    if constexpr (!shape.by_copy_engine) store(tables + line * 8, exists ? place.offset : absent);
+    static_for<terms>([&](auto term) {
+      constexpr int which = decltype(term)::value;
+      const i64 offset = exists ? d[which] : absent;
+      if constexpr (shape.varies[which] == Varies::both) {
+        store(table_of<which>() + line * 8, offset);
+      } else if (side == static_cast<int>(shape.varies[which])) {
+        store(table_of<which>() + (line - side * rows) * 4, term_at<which>(offset));
+      }
+    });
   }
 };
 

@@ -15,17 +15,28 @@ enum class Varies { rows, columns, both };
 struct OutputShape {
   DataType dtype;
   int partial;  // f32 sums go to the workspace, and all below is left to the kernel that adds them up
+  int by_copy_engine;
   EpilogueShape epilogue;
   Varies varies[max_terms];
 
-  constexpr bool has_term_along(Varies side) const {
+  /// Whether a table has entries for the rows, or for the columns.
+  constexpr bool is_tabled(Varies side) const {
     for (int term = 0; term < epilogue.term_count; ++term) {
       if (varies[term] == side || varies[term] == Varies::both) return true;
     }
-    return false;
+    return !partial && !by_copy_engine;
   }
-  /// Tables hold the offset of each row and each column of a tile, in E and in each D.
-  constexpr int table_bytes(int lines) const { return partial ? 0 : (1 + epilogue.term_count) * lines * 8; }
+
+  /// Tables hold the offset of each row and each column of a tile, in E and then in each D; but of a D that varies
+  /// along one side alone, they hold the values.
+  constexpr int table_start(int term, int rows, int columns) const {
+    int bytes = partial || by_copy_engine ? 0 : 8 * (rows + columns);
+    for (int before = 0; before < term; ++before) {
+      bytes += varies[before] == Varies::both ? 8 * (rows + columns) : 4 * (varies[before] == Varies::rows ? rows : columns);
+    }
+    return bytes;
+  }
+  constexpr int table_bytes(int rows, int columns) const { return table_start(epilogue.term_count, rows, columns); }
 };
 
 struct OutputArguments {
@@ -72,7 +83,7 @@ struct PortableShape {
   /// The output takes the operands' place once they are done with.
   constexpr int shared_bytes() const {
     return max<int>(operand_bytes(0) + operand_bytes(1) + max_k_axes * sizeof(Radix),
-                    staging_bytes() + output.table_bytes(tile[0] + tile[1]));
+                    staging_bytes() + output.table_bytes(tile[0], tile[1]));
   }
 };
 
@@ -88,7 +99,7 @@ struct SumShape {
 
   static constexpr int waves = 8;
   static constexpr int wave_sum_bytes = fragment_side * fragment_side * 4;
-  constexpr int wave_bytes() const { return wave_sum_bytes + output.table_bytes(2 * fragment_side); }
+  constexpr int wave_bytes() const { return wave_sum_bytes + output.table_bytes(fragment_side, fragment_side); }
 };
 
 struct SumArguments {
@@ -111,7 +122,6 @@ struct HopperShape {
   Major majors[2];
   HeldOperand held;  // the one whose stage is a patch, which serves several taps
   int transposed;    // E is contiguous along the rows
-  int copy_engine_stores;
   OutputShape output;
 
   static constexpr int consumers = 2;
@@ -130,11 +140,9 @@ struct HopperShape {
   constexpr int units() const { return blocks * columns / unit_columns(); }
   /// A box that the copy engine stores is at most 128 bytes wide.
   constexpr int unit_boxes() const { return transposed ? block_rows * size_of(dtype) / 128 : 1; }
-  constexpr int store_boxes() const { return copy_engine_stores ? units() * unit_boxes() : 1; }
+  constexpr int store_boxes() const { return output.by_copy_engine ? units() * unit_boxes() : 1; }
   /// Of one warpgroup.
-  constexpr int table_bytes() const {
-    return copy_engine_stores && output.epilogue.term_count == 0 ? 0 : output.table_bytes(rows() + columns);
-  }
+  constexpr int table_bytes() const { return output.table_bytes(rows(), columns); }
   /// Barriers and tickets.
   constexpr int office_bytes() const { return 704 + consumers * tickets * (64 + 32 * store_boxes()); }
 };
