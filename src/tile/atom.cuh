@@ -10,6 +10,7 @@
 //                              Aligned runs of 16 bytes along the major axis must be contiguous; nothing else need be
 //   gather_b(lane, word)       matrix units only: a fragment whose 32 bits from element j of line i on are `word(i, j)`
 //   multiply(c, a, b)
+//   Half                       where the hardware has one: the atom with the same C and half the k
 #pragma once
 
 #include "tile/atoms/fma.cuh"
@@ -22,6 +23,16 @@ namespace convolt::tile {
 template <DataType type, int columns = 16>
 using Atom = If<!has_matrix_cores(target, type), FmaAtom<type, columns>,
                 If<target.vendor == Vendor::amd, MfmaWmmaAtom<type, columns>, MmaSyncAtom<type, columns>>>;
+
+/// The least that covers half of an atom's k.
+template <class Mma>
+constexpr auto half_of() {
+  if constexpr (requires { typename Mma::Half; }) {
+    return typename Mma::Half{};
+  } else {
+    return Mma{};
+  }
+}
 
 /// Calls `visit(row, column, values)` for each run of a lane's sums.
 template <class Mma>

@@ -94,7 +94,7 @@ struct BandedForward {
       const int row = atom / width.phases;
       const int piece = atom % width.phases;
       for_each_run<Mma>(sums[row][piece], lane, [&](int line, int output, const auto& run) {
-        total += sum_of(run);
+        total += run[0];  // a non-finite input leaves no sum of its line finite
         job.put(window, line, row, piece * Mma::n + output, run);
       });
     }

@@ -29,6 +29,7 @@ struct PatchForward {
   using Tiles = Window<shape.window>;
   static constexpr DataType dtype = Tiles::dtype;
   using Mma = Atom<dtype, shape.atom_outputs>;
+  using LastMma = decltype(half_of<Mma>());  // for the odd pack at the end of a line
   using Sums = typename Mma::C[shape.rows][shape.atoms_m][shape.atoms_n];
 
   static constexpr WindowAxis height = shape.height();
@@ -39,7 +40,8 @@ struct PatchForward {
   static constexpr int pack = input.pack();  // half of an atom's k
   static constexpr int packs = input.segment_width / pack;
   /// Whether data ever meets a zero that is not the filter's, which would spread a NaN or make one of an infinity.
-  static constexpr bool has_false_zeros = shape.merged_groups > 1 || shape.packed_phases || packs % 2 == 1;
+  static constexpr bool has_false_zeros =
+      shape.merged_groups > 1 || shape.packed_phases || (packs % 2 == 1 && LastMma::k > pack);
 
   struct Job {
     int first_output;  // within the segment
@@ -127,7 +129,7 @@ struct PatchForward {
         const int m = atom / shape.atoms_n % shape.atoms_m;
         const int n = atom % shape.atoms_n;
         for_each_run<Mma>(sums[row][m][n], lane, [&](int i, int j, const auto& run) {
-          total += sum_of(run);
+          if (n == 0) total += run[0];  // a non-finite input leaves no sum of its row finite
           const int channel = job.first_output + n * Mma::n + j;
           if constexpr (shape.packed_phases) {
             unpack_phases(window, job, row, m * Mma::m + i, channel, run);
@@ -159,9 +161,11 @@ struct PatchForward {
   template <int height_phase, int width_phase>
   static CONVOLT_INLINE void add_plane(Sums& sums, const u8* plane, int depth_tap, const Job& job) {
     constexpr int line_packs = width.taps_in(width_phase) * packs;
-    constexpr int steps = ceil_div(line_packs, 2);
+    constexpr int steps = line_packs / 2;
     constexpr int atoms = height.taps_in(height_phase) * shape.rows * shape.atoms_m * shape.atoms_n;
-    const auto step = [&](int index) { add_step<height_phase, width_phase>(sums, plane, depth_tap, job, 2 * index); };
+    const auto step = [&](int index) {
+      add_step<Mma, height_phase, width_phase>(sums, plane, depth_tap, job, 2 * index, false);
+    };
     if constexpr (steps * atoms <= 512) {
       CONVOLT_UNROLL
       for (int index = 0; index < steps; ++index) step(index);
@@ -169,19 +173,22 @@ struct PatchForward {
       CONVOLT_NO_UNROLL
       for (int index = 0; index < steps; ++index) step(index);
     }
+    if constexpr (line_packs % 2 == 1) {
+      add_step<LastMma, height_phase, width_phase>(sums, plane, depth_tap, job, line_packs - 1, true);
+    }
   }
 
-  template <int height_phase, int width_phase>
-  static CONVOLT_INLINE void add_step(Sums& sums, const u8* plane, int depth_tap, const Job& job, u32 low) {
+  /// Where the atom wants two packs, the partner of an odd one out is itself, times zeros.
+  template <class Step, int height_phase, int width_phase>
+  static CONVOLT_INLINE void add_step(Sums& sums, const u8* plane, int depth_tap, const Job& job, u32 low,
+                                      bool odd_one_out) {
     constexpr int tap_rows = height.taps_in(height_phase);
     constexpr int first_row = height.first_tap(height_phase);
     constexpr int row_period = height.period();
     constexpr int first_column = width.first_tap(width_phase);
     constexpr int column_period = width.period();
-    constexpr int line_packs = width.taps_in(width_phase) * packs;
     const int lane = lane_index();
 
-    const bool odd_one_out = line_packs % 2 == 1 && low + 1 == line_packs;  // its partner is itself, times zeros
     const u32 high = odd_one_out ? low : low + 1;
     const auto tap_column = [](u32 index) -> int { return first_column + index / packs * column_period; };
     const auto input_of = [&](u32 index) {
@@ -191,7 +198,7 @@ struct PatchForward {
       return filter(job.segment, depth_tap, tap_row, tap_column(index)) + weight_offset(0, index % packs * pack);
     };
 
-    typename Mma::B weights[tap_rows][shape.atoms_n];
+    typename Step::B weights[tap_rows][shape.atoms_n];
     CONVOLT_UNROLL
     for (int index = 0; index < tap_rows; ++index) {
       const u8* first = weights_of(first_row + index * row_period, low);
@@ -200,7 +207,7 @@ struct PatchForward {
       const int gap = second - first;
       CONVOLT_UNROLL
       for (int n = 0; n < shape.atoms_n; ++n) {
-        weights[index][n] = Mma::template load_b<backward ? Major::mn : Major::k>(lane, [&](int i, int j) {
+        weights[index][n] = Step::template load_b<backward ? Major::mn : Major::k>(lane, [&](int i, int j) {
           return first + (j / pack * gap + weight_offset(i, j % pack) + weight_offset(job.first_output, 0)) +
                  weight_offset(n * Mma::n, 0);
         });
@@ -220,7 +227,7 @@ struct PatchForward {
       if (!needed) continue;
       CONVOLT_UNROLL
       for (int m = 0; m < shape.atoms_m; ++m) {
-        const auto x = Mma::template load_a<Major::k>(lane, [&](int i, int j) {
+        const auto x = Step::template load_a<Major::k>(lane, [&](int i, int j) {
           return plane + (job.input_offset(m * Mma::m + i) + j / pack * gap + j % pack * input.element()) +
                  (input_of(low) + input_row * input.row_bytes());
         });
@@ -228,7 +235,7 @@ struct PatchForward {
         for (int index = 0; index < tap_rows; ++index) {
           if (rows[index] < 0) continue;
           CONVOLT_UNROLL
-          for (int n = 0; n < shape.atoms_n; ++n) Mma::multiply(sums[rows[index]][m][n], x, weights[index][n]);
+          for (int n = 0; n < shape.atoms_n; ++n) Step::multiply(sums[rows[index]][m][n], x, weights[index][n]);
         }
       }
     }

@@ -1,4 +1,5 @@
 // The `patch` family: proposes, prices and builds the kernels of forward.cuh and weight_gradient.cuh.
+#include <cmath>
 #include <numeric>
 
 #include "families/patch/shape.cuh"
@@ -222,7 +223,10 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     const tile::WindowAxis width = shape.width();
     const int phases = height.phases * width.phases;
     const int packs = window.input.segment_width / window.input.pack();
-    const double steps = window.depth.taps * width.phases * ceil_div(width.taps * packs, 2 * width.phases);
+    const double line_packs = ceil_div(width.taps * packs, width.phases);
+    const bool has_half_steps = signature_.target.vendor == Vendor::nvidia && on_matrix_cores();
+    const double steps =
+        window.depth.taps * width.phases * (has_half_steps ? line_packs / 2 : std::ceil(line_packs / 2));
     const double input_rows = std::min(height.phases * height.extent(shape.rows), shape.rows * height.taps);
     const double across = shape.wave_outputs() / 8.0;
     const double jobs = shape.jobs();

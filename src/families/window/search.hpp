@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <initializer_list>
-#include <random>
 #include <vector>
 
 #include "families/window/window.hpp"
@@ -26,29 +25,21 @@ class Shortlist {
   Shortlist(const Family<FamilyAlgorithm>& family, const Signature& signature)
       : family_(family), signature_(signature) {}
 
-  /// Considers the algorithm with each depth of prefetch.
-  void consider(FamilyAlgorithm algorithm) {
+  void consider(const FamilyAlgorithm& algorithm) {
     if (broken_rule(signature_, algorithm)) return;
-    for (algorithm.tile.prefetch = 0; algorithm.tile.prefetch < 3; ++algorithm.tile.prefetch) {
-      const Estimate estimate = family_.estimate(algorithm);
-      if (estimate.broken && algorithm.tile.prefetch > 0) return;
-      if (estimate.broken) continue;
-      entries_.push_back({estimate.microseconds, algorithm});
-    }
+    if (!add(algorithm, 1)) add(algorithm, 0);
   }
 
+  /// The depth of prefetch is varied for the leaders alone.
   std::vector<FamilyAlgorithm> best() {
     constexpr std::size_t length = 12;
     std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
-    if (const char* explore = std::getenv("CONVOLT_EXPLORE"); explore && !entries_.empty()) {
-      std::mt19937 random(static_cast<unsigned>(entries_[0].microseconds * 1000));
-      for (Entry& entry : entries_)
-        entry.microseconds *= std::exp(std::atof(explore) * std::normal_distribution<>()(random));
-      for (Entry& entry : entries_)
-        if (random() % 5 == 0 && &entry != &entries_[0]) entry.algorithm.tile.tma = false;
-      entries_[0].microseconds = 0;
-      std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
+    entries_.resize(std::min(entries_.size(), 3 * length));
+    for (const Entry& leader : std::vector(entries_)) {
+      if (leader.algorithm.tile.prefetch == 0) continue;
+      for (const int prefetch : {0, 2}) add(leader.algorithm, prefetch);
     }
+    std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
     std::vector<FamilyAlgorithm> algorithms;
     const std::size_t wanted = std::getenv("CONVOLT_KEEP") ? std::atoi(std::getenv("CONVOLT_KEEP")) : length;
     for (const Entry& entry : entries_) {
@@ -63,6 +54,13 @@ class Shortlist {
     double microseconds;
     FamilyAlgorithm algorithm;
   };
+
+  bool add(FamilyAlgorithm algorithm, int prefetch) {
+    algorithm.tile.prefetch = prefetch;
+    const Estimate estimate = family_.estimate(algorithm);
+    if (!estimate.broken) entries_.push_back({estimate.microseconds, algorithm});
+    return !estimate.broken;
+  }
 
   const Family<FamilyAlgorithm>& family_;
   const Signature& signature_;

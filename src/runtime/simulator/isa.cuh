@@ -72,7 +72,7 @@ u32 round_to_tf32(u32 bits);
 
 template <int count, bool transposed>
 Vector<u32, count> ldmatrix(const void* row) {
-  static_assert(count == 2 || count == 4);
+  static_assert(count == 1 || count == 2 || count == 4);
   Vector<u32, count> registers;
   sim::ldmatrix(registers.values, row, count, transposed);
   return registers;
@@ -80,6 +80,10 @@ Vector<u32, count> ldmatrix(const void* row) {
 template <DataType type>
 void mma_sync(Vector<float, 4>& c, const Vector<u32, 4>& a, const Vector<u32, 2>& b) {
   sim::mma_sync(type, c.values, a.values, b.values);
+}
+template <DataType type>
+void mma_sync(Vector<float, 4>& c, const Vector<u32, 2>& a, const Vector<u32, 1>& b) {
+  mma_sync<type>(c, Vector<u32, 4>{a[0], a[1]}, Vector<u32, 2>{b[0]});
 }
 template <DataType type, int registers>
 void mfma(Vector<float, 4>& c, const Vector<u32, registers>& a, const Vector<u32, registers>& b) {

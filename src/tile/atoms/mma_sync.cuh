@@ -5,32 +5,35 @@
 
 namespace convolt::tile {
 
-template <DataType type, int columns>
+/// k is `packs` times 16 bytes.
+template <DataType type, int columns, int packs = 2>
 struct MmaSyncAtom {
   static_assert(columns == 8 || columns == 16);
   static constexpr int m = 16;
   static constexpr int n = columns;
-  static constexpr int k = 32 / size_of(type);
+  static constexpr int pack = 16 / size_of(type);
+  static constexpr int k = packs * pack;
   static constexpr int sums = n / 2;
   static constexpr int run = 2;
 
-  using A = Vector<u32, 4>;
-  using B = Vector<u32, n / 4>;
+  using A = Vector<u32, 2 * packs>;
+  using B = Vector<u32, n / 8 * packs>;
   using C = Vector<float, sums>;
+  using Half = MmaSyncAtom<type, columns, 1>;
 
   static constexpr int row(int lane, int sum) { return lane / 4 + sum / 2 % 2 * 8; }
   static constexpr int column(int lane, int sum) { return lane % 4 * 2 + sum % 2 + sum / 4 * 8; }
 
   template <Major major>
   static CONVOLT_INLINE A load_a(int lane, auto&& address) {
-    return load_quarters<major, 4>(
-        lane, [&](int quarter, int i, int j) { return address(quarter % 2 * 8 + i, quarter / 2 * (k / 2) + j); });
+    return load_quarters<major, 2 * packs>(
+        lane, [&](int quarter, int i, int j) { return address(quarter % 2 * 8 + i, quarter / 2 * pack + j); });
   }
 
   template <Major major>
   static CONVOLT_INLINE B load_b(int lane, auto&& address) {
-    return load_quarters<major, n / 4>(
-        lane, [&](int quarter, int i, int j) { return address(quarter / 2 * 8 + i, quarter % 2 * (k / 2) + j); });
+    return load_quarters<major, n / 8 * packs>(
+        lane, [&](int quarter, int i, int j) { return address(quarter / packs * 8 + i, quarter % packs * pack + j); });
   }
 
   static CONVOLT_INLINE B gather_b(int lane, auto&& word) {
@@ -46,14 +49,14 @@ struct MmaSyncAtom {
     CONVOLT_UNROLL
     for (int half = 0; half < n / 8; ++half) {
       Vector<float, 4> part{c[4 * half], c[4 * half + 1], c[4 * half + 2], c[4 * half + 3]};
-      mma_sync<type>(part, a, {b[2 * half], b[2 * half + 1]});
+      mma_sync<type>(part, a, bit_cast<Vector<Vector<u32, packs>, n / 8>>(b)[half]);
       CONVOLT_UNROLL
       for (int sum = 0; sum < 4; ++sum) c[4 * half + sum] = part[sum];
     }
   }
 
  private:
-  /// A quarter is 8 rows by half of k, and fills one register of each lane.
+  /// A quarter is 8 rows by one pack, and fills one register of each lane.
   template <Major major, int count>
   static CONVOLT_INLINE Vector<u32, count> load_quarters(int lane, auto&& address) {
     Vector<u32, count> fragment;

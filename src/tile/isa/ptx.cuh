@@ -107,27 +107,25 @@ CONVOLT_INLINE u32 round_to_tf32(u32 bits) {
   return rounded;
 }
 
-/// Loads 2 or 4 matrices of 8 rows by 16 bytes. Lane `l` gives the address of row `l % 8` of matrix `l / 8`.
+/// Loads 1, 2 or 4 matrices of 8 rows by 16 bytes. Lane `l` gives the address of row `l % 8` of matrix `l / 8`.
 template <int count, bool transposed>
 CONVOLT_INLINE Vector<u32, count> ldmatrix(const void* row) {
-  const u32 address = shared_address(row);
-  Vector<u32, count> r;
-  if constexpr (count == 4 && transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                 : "r"(address));
-  } else if constexpr (count == 4) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                 : "r"(address));
-  } else if constexpr (transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];"
-                 : "=r"(r[0]), "=r"(r[1])
-                 : "r"(address));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];" : "=r"(r[0]), "=r"(r[1]) : "r"(address));
-  }
-  return r;
+  u32 r[4];
+  // clang-format off
+#define CONVOLT_LDMATRIX(variant, operands, ...) \
+  asm volatile("ldmatrix.sync.aligned.m8n8." variant ".shared.b16 " operands : __VA_ARGS__ : "r"(shared_address(row)))
+  if constexpr (count == 1 && !transposed) CONVOLT_LDMATRIX("x1", "{%0}, [%1];", "=r"(r[0]));
+  if constexpr (count == 1 && transposed) CONVOLT_LDMATRIX("x1.trans", "{%0}, [%1];", "=r"(r[0]));
+  if constexpr (count == 2 && !transposed) CONVOLT_LDMATRIX("x2", "{%0,%1}, [%2];", "=r"(r[0]), "=r"(r[1]));
+  if constexpr (count == 2 && transposed) CONVOLT_LDMATRIX("x2.trans", "{%0,%1}, [%2];", "=r"(r[0]), "=r"(r[1]));
+  if constexpr (count == 4 && !transposed) CONVOLT_LDMATRIX("x4", "{%0,%1,%2,%3}, [%4];", "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]));
+  if constexpr (count == 4 && transposed) CONVOLT_LDMATRIX("x4.trans", "{%0,%1,%2,%3}, [%4];", "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]));
+#undef CONVOLT_LDMATRIX
+  // clang-format on
+  Vector<u32, count> matrices;
+  CONVOLT_UNROLL
+  for (int index = 0; index < count; ++index) matrices[index] = r[index];
+  return matrices;
 }
 
 /// m16n8k16 for the 16-bit types, m16n8k8 for tf32.
@@ -140,6 +138,19 @@ CONVOLT_INLINE void mma_sync(Vector<float, 4>& c, const Vector<u32, 4>& a, const
   if constexpr (type == DataType::f16) CONVOLT_MMA("m16n8k16.row.col.f32.f16.f16");
   if constexpr (type == DataType::bf16) CONVOLT_MMA("m16n8k16.row.col.f32.bf16.bf16");
   if constexpr (type == DataType::tf32) CONVOLT_MMA("m16n8k8.row.col.f32.tf32.tf32");
+#undef CONVOLT_MMA
+}
+
+/// The same with half the k.
+template <DataType type>
+CONVOLT_INLINE void mma_sync(Vector<float, 4>& c, const Vector<u32, 2>& a, const Vector<u32, 1>& b) {
+#define CONVOLT_MMA(variant)                                                          \
+  asm("mma.sync.aligned." variant ".f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                \
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+  if constexpr (type == DataType::f16) CONVOLT_MMA("m16n8k8.row.col.f32.f16.f16");
+  if constexpr (type == DataType::bf16) CONVOLT_MMA("m16n8k8.row.col.f32.bf16.bf16");
+  if constexpr (type == DataType::tf32) CONVOLT_MMA("m16n8k4.row.col.f32.tf32.tf32");
 #undef CONVOLT_MMA
 }
 
