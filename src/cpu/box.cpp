@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
+#include <numeric>
 
 namespace convolt::cpu {
 namespace {
@@ -89,23 +89,50 @@ void Box::copy(const Kernels& kernels, Transfer transfer) {
   copy_planes(kernels, plane, std::span(axes_.data(), rank_), transfer);
 }
 
-Box::Cycles Box::cycles(const Kernels& kernels, Format source, Format target) {
-  constexpr double line = 64;
-  constexpr double per_line = 4;
-  constexpr double per_run = 24;  // until the prefetcher has caught on
+/// The bytes that the fastest axes span at the far end without skipping a cache line, and how many axes those are.
+std::pair<Index, int> Box::first_run(Index element) const {
+  Index run = element;
+  int axis = 0;
+  for (; axis < rank_ && far_stride(axes_[axis]) < run + cache_line; ++axis)
+    run += far_stride(axes_[axis]) * (axes_[axis].size - 1);
+  return {run, axis};
+}
+
+void Box::list_runs(const std::byte* source, Index element, Index& lines, std::vector<Lookahead::Run>& runs) {
+  if (lines <= 0) return;
+  Transfer transfer{.from = source};
+  simplify(transfer);
+  const auto [whole, joined] = first_run(element);
+  const Index run = std::min(whole, lines * cache_line);
+  const std::size_t first = runs.size();
+  runs.emplace_back(transfer.from, run);
+  lines -= ceil_div(run, cache_line);
+  for (const CopyAxis& axis : std::span(axes_.data() + joined, rank_ - joined)) {
+    const std::size_t size = runs.size() - first;
+    for (Index copy = 1; copy < axis.size && lines > 0; ++copy) {
+      for (std::size_t index = 0; index < size; ++index)
+        runs.emplace_back(runs[first + index].data() + copy * axis.from, run);
+      lines -= static_cast<Index>(size) * ceil_div(run, cache_line);
+    }
+  }
+}
+
+Box::Cost Box::cost(const Kernels& kernels, Format source, Format target) {
+  constexpr double per_line = 8;
+  constexpr double per_run = 40;  // the hardware's own prefetcher overshoots its end
   Transfer no_addresses;
   simplify(no_addresses);
 
-  auto run = static_cast<double>(bytes_of(far_ == Far::source ? source : target));
+  const auto [run, joined] = first_run(bytes_of(far_ == Far::source ? source : target));
   double runs = source == Format::zipped ? 2 : 1;
-  for (const CopyAxis& axis : std::span(axes_.data(), rank_)) {
-    const auto stride = static_cast<double>(far_stride(axis));
-    if (stride < run + line) {
-      run += stride * static_cast<double>(axis.size - 1);
-    } else {
-      runs *= static_cast<double>(axis.size);
-    }
+  Index period = 4096;  // a page: where that lies in a cache is beyond a program's control
+  for (const CopyAxis& axis : std::span(axes_.data() + joined, rank_ - joined)) {
+    runs *= static_cast<double>(axis.size);
+    period = std::gcd(period, far_stride(axis));
   }
+  const double crowding =
+      runs < 16 ? 1 : std::max(1.0, static_cast<double>(period) / static_cast<double>(round_up(run, cache_line)));
+  const double lines = runs * static_cast<double>(ceil_div(run, cache_line));
 
   const CopyPlane plane = take_plane(kernels.lanes, source, target);
   const auto size = [&](int axis) { return static_cast<double>(plane.axes[axis].size); };
@@ -123,7 +150,7 @@ Box::Cycles Box::cycles(const Kernels& kernels, Format source, Format target) {
   }
   moving += 30;
   for (const CopyAxis& axis : std::span(axes_.data(), rank_)) moving *= static_cast<double>(axis.size);
-  return {.moving = moving + 200, .waiting = runs * (run / line * per_line + per_run)};
+  return {.moving = moving + 400, .waiting = lines * per_line + runs * per_run, .lines = lines, .crowding = crowding};
 }
 
 }  // namespace convolt::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "cpu/kernels.hpp"
 
@@ -12,9 +13,11 @@ class Box {
   /// Which end of the copy is the caller's tensor. That end is walked in order; the other is in the cache.
   enum class Far { source, target };
 
-  struct Cycles {
-    double moving = 0;   // in the vector units
-    double waiting = 0;  // for memory
+  struct Cost {
+    double moving = 0;    // cycles in the vector units
+    double waiting = 0;   // cycles for memory
+    double lines = 0;     // of the cache, at the far end
+    double crowding = 1;  // how many times fewer sets of a cache those fall in than they might
   };
 
   explicit Box(Far far) : far_(far) {}
@@ -41,13 +44,16 @@ class Box {
     copy(kernels, far_ == Far::source ? Transfer{far, near, format} : Transfer{near, far, Format::word, format});
   }
   void copy(const Kernels& kernels, Transfer transfer);
-  Cycles cycles(const Kernels& kernels, Format source, Format target);
+  Cost cost(const Kernels& kernels, Format source, Format target);
+  /// Appends the source's contiguous runs while there are `lines` left.
+  void list_runs(const std::byte* source, Index element, Index& lines, std::vector<Lookahead::Run>& runs);
 
  private:
   Index far_stride(const CopyAxis& axis) const { return far_ == Far::source ? axis.from : axis.to; }
   void simplify(Transfer& transfer);
   CopyPlane take_plane(int lanes, Format source, Format target);
   CopyAxis take(int axis);
+  std::pair<Index, int> first_run(Index element) const;
 
   Far far_;
   int rank_ = 0;

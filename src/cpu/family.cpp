@@ -41,7 +41,7 @@ class NormFamily final : public Family<CpuAlgorithm> {
 
 class ProductFamily final : public Family<CpuAlgorithm> {
  public:
-  ProductFamily(const Problem& problem, const Chip& chip) : chip_(chip), products_(products_of(problem)) {}
+  ProductFamily(const Problem& problem, const Chip& chip) : chip_(chip), product_(product_of(problem)) {}
 
   std::vector<CpuAlgorithm> proposals() const override {
     std::vector<CpuAlgorithm> all;
@@ -57,59 +57,44 @@ class ProductFamily final : public Family<CpuAlgorithm> {
     };
     offer(Lanes::columns, false);
     if (can_swap()) offer(Lanes::columns, true);
-    if (largest(Role::group) > 1) offer(Lanes::groups, false);
-    if (largest(Role::row) > 1 && largest(Role::column) < 4 * lanes) offer(Lanes::rows, false);
+    if (product_.extent(Role::group) > 1) offer(Lanes::groups, false);
+    if (product_.extent(Role::row) > 1 && product_.extent(Role::column) < 4 * lanes) offer(Lanes::rows, false);
     return all;
   }
 
   Estimate estimate(const CpuAlgorithm& algorithm) const override {
     if (algorithm.instructions > best_instruction_set()) return {.broken = lacks_instructions};
     if (algorithm.swapped && !can_swap()) return {.broken = "a padded or overlapping input cannot be swapped"};
-    Estimate estimate;
-    for (const Schedule& part : schedules(algorithm)) {
-      estimate.microseconds += part.cycles / chip_.clocks_per_microsecond;
-      estimate.workspace = std::max(estimate.workspace, part.workspace());
-    }
-    return estimate;
+    const Schedule& found = schedule_for(algorithm);
+    return {.microseconds = found.cycles / chip_.clocks_per_microsecond, .workspace = found.workspace()};
   }
 
   Program build(const CpuAlgorithm& algorithm) const override {
-    Program program;
-    for (const Schedule& part : schedules(algorithm)) {
-      program.steps.emplace_back(HostCall([part](const Bindings& bindings) { run(part, bindings); }));
-    }
-    return program;
+    return {{HostCall([found = schedule_for(algorithm)](const Bindings& bindings) { run(found, bindings); })}};
   }
 
  private:
-  bool can_swap() const {
-    return std::ranges::all_of(products_, [](const Product& product) { return product.windows.empty(); });
-  }
-
-  Index largest(Role role) const {
-    Index extent = 0;
-    for (const Product& product : products_) extent = std::max(extent, product.extent(role));
-    return extent;
-  }
+  bool can_swap() const { return product_.windows.empty(); }
 
   /// Splitting pays when the reduction is long beside what the threads could otherwise share.
   std::vector<int> split_counts() const {
     std::vector<int> counts{1};
-    if (largest(Role::step) < 256 || largest(Role::step) < largest(Role::row)) return counts;
+    if (product_.extent(Role::step) < 256 || product_.extent(Role::step) < product_.extent(Role::row)) return counts;
     for (int splits = std::min(chip_.multiprocessors, 1024); splits > 1; splits /= 4) counts.push_back(splits);
     return counts;
   }
 
-  std::vector<Schedule> schedules(const CpuAlgorithm& algorithm) const {
-    std::vector<Schedule> parts;
-    for (const Product& product : products_) {
-      parts.push_back(schedule(algorithm.swapped ? swapped(product) : product, algorithm, chip_.multiprocessors));
+  const Schedule& schedule_for(const CpuAlgorithm& algorithm) const {
+    for (const auto& [searched, found] : schedules_) {
+      if (searched == algorithm) return found;
     }
-    return parts;
+    const Product product = algorithm.swapped ? swapped(product_) : product_;
+    return schedules_.emplace_back(algorithm, schedule(product, algorithm, chip_.multiprocessors)).second;
   }
 
   const Chip& chip_;
-  std::vector<Product> products_;
+  Product product_;
+  mutable std::vector<std::pair<CpuAlgorithm, Schedule>> schedules_;
 };
 
 }  // namespace

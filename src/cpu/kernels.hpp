@@ -19,6 +19,7 @@ constexpr Index round_up(Index value, Index multiple) { return ceil_div(value, m
 /// How one lane's 32 bits lie in memory. A `word` is an f32 or two adjacent bf16; `zipped` is two bf16 that lie apart.
 enum class Format { word, bf16, f16, zipped };
 
+constexpr Index cache_line = 64;
 constexpr Index word_bytes = 4;
 constexpr Index bytes_of(Format format) { return format == Format::word ? word_bytes : 2; }
 constexpr Format format_of(DataType type) {
@@ -53,7 +54,58 @@ struct CopyPlane {
   int target_axis = 0;  // and in the target
 };
 
-/// `out[i, j] = addend[i, j] + sum over k of a[rows[i] + steps[k]] * b[k, j]`, for a few columns j. Offsets are bytes.
+/// A row's offsets, in bytes: in A, in the staged sums, and in E itself.
+struct Row {
+  Index a = 0;
+  Index sum = 0;
+  Index e = 0;
+};
+
+/// A step's offsets, in bytes.
+struct Step {
+  std::int32_t a = 0;
+  std::int32_t b = 0;
+};
+
+/// Memory that will be needed soon. Asking for a few lines at a time hides their latency behind the arithmetic; a long
+/// burst would be dropped.
+struct Lookahead {
+  using Run = std::span<const std::byte>;
+
+  const std::byte* line = nullptr;
+  const std::byte* run_end = nullptr;
+  const Run* next = nullptr;
+  const Run* end = nullptr;
+
+  [[gnu::always_inline]] void advance(Index lines) {
+    const std::byte* at = line;
+    for (; lines > 0; --lines, at += cache_line) {
+      if (at >= run_end) [[unlikely]] {
+        if (next == end) break;
+        at = next->data() - reinterpret_cast<std::uintptr_t>(next->data()) % cache_line;
+        run_end = next->data() + next->size();
+        ++next;
+      }
+      __builtin_prefetch(at, 0, 2);
+    }
+    line = at;
+  }
+};
+
+/// How the micro-kernel fetches its factors. The first three are `Lanes`. In `merged`, a few small groups share a
+/// vector of columns, and each lane picks its own group's element from a vector of A.
+enum class Mode { columns, groups, rows, merged };
+
+constexpr int most_lines = 12;  // of any tile
+constexpr int most_taps = 4;    // of a step
+
+/// Steps between two calls of the lookahead.
+constexpr Index stint(int tile_length) { return tile_length > 1 ? 8 : 32; }
+
+/// `out[row, j] = addend[row, j] + sum over steps of a[row.a + step.a] * b[step.b, j]`, for a few columns j.
+///
+/// A tile that slides takes each row as the first of a line, and each step as the first of a few taps. Both go on at
+/// the strides in `slide`.
 struct Multiply {
   struct Strides {
     Index a = 0;
@@ -67,25 +119,29 @@ struct Multiply {
   const std::byte* addend = nullptr;  // f32; may be null, or `out`
   std::byte* out = nullptr;
   Format format = Format::word;  // of out
-  const Index* rows = nullptr;   // readable up to a whole tile
-  const Index* out_rows = nullptr;
-  const Index* steps = nullptr;
-  Index row_count = 0;
-  Index step_count = 0;
-  Index b_step = 0;
-  Index addend_row = 0;
+  Index Row::* out_row = &Row::sum;
+  Index addend_mask = -1;                          // of `Row::sum`: 0 adds the same to every row
+  std::span<const Row> rows;                       // readable up to a whole tile
+  std::array<const Step*, most_taps + 1> steps{};  // those of t taps are [steps[t - 1], steps[t])
   Strides column;
+  Strides slide;
   Index repeats = 1;  // the product is done for this many groups, or vectors of groups
   Strides repeat;
   int last_lanes = 0;  // lanes to store of the last vector: that of the last column, or else of the last repeat
+  Lookahead* lookahead = nullptr;
+  Index prefetches = 0;  // before each stint
+  // Merged: an offset's bits in `pick_mask` are not for the address; they choose a vector of lane numbers in `picks`.
+  const std::int32_t* picks = nullptr;
+  Index pick_mask = 0;
 };
 
 /// A block of sums that stays in registers.
 struct Tile {
-  int rows;
+  int lines;
+  int length;   // rows in a line; a tile with more than one slides
   int columns;  // vectors
-  /// By `Lanes`, then by whether a word is a pair of bf16.
-  std::array<std::array<void (*)(const Multiply&), 2>, 3> multiply;
+  /// By `Mode`, then by whether a word is a pair of bf16. Only a tile of one column can be merged.
+  std::array<std::array<void (*)(const Multiply&), 2>, 4> multiply;
 };
 
 /// A matrix of a normalisation's elements, whose rows are contiguous. Either its columns or its rows are channels.
@@ -116,7 +172,7 @@ struct Sheet {
 struct Kernels {
   int lanes;
   bool multiplies_pairs;
-  std::span<const Tile> tiles;  // widest first
+  std::span<const Tile> tiles;  // widest first, then tallest first; those that slide last
 
   void (*copy)(const Transfer& transfer, const CopyPlane& plane);
 

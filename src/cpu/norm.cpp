@@ -100,8 +100,8 @@ class NormWorker {
   }
 
   void each_part(auto&& act) const {
-    share_out(schedule_.parts, [&](Index begin, Index end) {
-      for (Index part = begin; part < end; ++part) act(part);
+    share_out(schedule_.parts, [&](Tasks& parts) {
+      while (const auto part = parts.take()) act(*part);
     });
   }
 
@@ -245,12 +245,16 @@ void run(const NormSchedule& schedule, const Bindings& bindings) {
   const LoweredNorm& norm = schedule.norm;
   const Index parameters = norm.parameters();
   std::vector<Gradients> gradients(schedule.gradient_copies() * parameters);
-  const auto work = [&](Index begin, Index end) {
+  const Index count = schedule.runs * schedule.blocks();
+  if (schedule.parts == 1) {
+    share_out(count, [&](Tasks& tasks) {
+      NormWorker worker(schedule, bindings, gradients);
+      while (const auto task = tasks.take()) worker.run(*task);
+    });
+  } else {
     NormWorker worker(schedule, bindings, gradients);
-    for (Index task = begin; task < end; ++task) worker.run(task);
-  };
-  const Index tasks = schedule.runs * schedule.blocks();
-  schedule.parts == 1 ? share_out(tasks, work) : work(0, tasks);
+    for (Index task = 0; task < count; ++task) worker.run(task);
+  }
 
   for (const auto& [vector, field] :
        {std::pair(norm.dscale, &Gradients::scale), std::pair(norm.dbias, &Gradients::bias)}) {

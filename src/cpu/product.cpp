@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
 
 #include "problem/gemm_form.hpp"
 #include "problem/lowering.hpp"
@@ -14,7 +13,7 @@ namespace {
 /// A window that reads no padding and no element twice is only strides.
 void dissolve_windows(Product& product) {
   std::vector<Window> kept;
-  for (int index = 0; const Window& window : product.windows) {
+  for (int index = 0; Window window : product.windows) {
     std::vector<Loop*> loops;
     for (Loop& loop : product.loops) {
       if (loop.window == index) loops.push_back(&loop);
@@ -26,7 +25,8 @@ void dissolve_windows(Product& product) {
       overlaps = overlaps || loop->scale <= reach;
       reach += loop->scale * (loop->extent - 1);
     }
-    const bool stays = overlaps || window.origin < 0 || window.origin + reach >= window.size;
+    window.padded = window.divisor > 1 || window.origin < 0 || window.origin + reach >= window.size;
+    const bool stays = overlaps || window.padded;
     for (Loop* loop : loops) loop->window = stays ? static_cast<int>(kept.size()) : -1;
     if (stays) {
       kept.push_back(window);
@@ -94,15 +94,11 @@ class ConvLoops {
     product_.loops.push_back(loop);
   }
 
-  void add_window(Index size, Index origin) {
-    product_.windows.push_back({size, tensors_[a].spatial[product_.windows.size()], origin});
+  void add_window(Index size, Index origin, Index divisor = 1) {
+    product_.windows.push_back({size, tensors_[a].spatial[product_.windows.size()], origin, divisor});
   }
 
-  void start_at(Move in_b, Move in_e) {
-    for (int slot = b; slot < std::ssize(tensors_); ++slot) {
-      product_.tensors[slot].offset += distance(slot, slot == b ? in_b : in_e);
-    }
-  }
+  void start_b_at(Move move) { product_.tensors[b].offset += distance(b, move); }
 
   Product with_channels() {
     const Index inputs = conv_.group_inputs;
@@ -137,75 +133,41 @@ class ConvLoops {
   Product product_;
 };
 
-/// Neighbouring positions of dx, within one stride, that read the same places of dy: so they are columns.
-struct Phases {
-  Index first = 0;  // position of dx
-  Index count = 1;
-  Index outputs = 0;  // of each phase, a stride apart
-  Index taps = 0;
-  Index last_tap = 0;  // of the first phase; taps are walked backwards, so that dy is walked forwards
-  Index origin = 0;    // where that tap reads dy for the first output
-};
-
-std::vector<Phases> phases_of(const ConvAxis& axis, Index tap_step) {
-  std::vector<Phases> all;
-  for (Index first = 0; first < std::min(axis.stride, axis.input); ++first) {
-    Phases phase{.first = first, .outputs = ceil_div(axis.input - first, axis.stride)};
-    for (Index tap = axis.taps - 1; tap >= std::max<Index>(0, axis.taps - tap_step); --tap) {
-      const Index place = first + axis.pad - tap * axis.dilation;
-      if (place % axis.stride != 0) continue;
-      phase.taps = tap / tap_step + 1;
-      phase.last_tap = tap;
-      phase.origin = place / axis.stride;
-    }
-    const auto continues = [&](const Phases& run) {
-      return run.outputs == phase.outputs && run.taps == phase.taps && run.origin == phase.origin &&
-             (run.taps == 0 || run.last_tap + run.count == phase.last_tap);
-    };
-    if (!all.empty() && continues(all.back())) {
-      ++all.back().count;
-    } else {
-      all.push_back(phase);
-    }
-  }
-  return all;
-}
-
-void add_backward_data(const LoweredConv& conv, ConvLoops loops, int index, std::vector<Product>& products) {
-  if (index == 3) return products.push_back(loops.with_channels());
-  const ConvAxis& axis = conv.axes[index];
-  const int along = 2 + index;
-  const Index common = std::gcd(axis.stride, axis.dilation);
-  for (const Phases& phases : phases_of(axis, axis.stride / common)) {
-    ConvLoops next = loops;
-    next.add_window(axis.output, phases.origin);
-    next.start_at({along, phases.last_tap}, {along, phases.first});
-    next.add(Role::row, phases.outputs, {along, 1}, {}, {along, axis.stride});
-    next.add(Role::column, phases.count, {}, {along, 1}, {along, 1});
-    next.add(Role::step, phases.taps, {along, axis.dilation / common}, {along, -axis.stride / common}, {});
-    add_backward_data(conv, next, index + 1, products);
+/// Taps are walked backwards, so that dy is walked forwards.
+void add_backward_data(ConvLoops& loops, const ConvAxis& axis, int along) {
+  const Index stride = axis.stride;
+  if (axis.dilation == 1 && axis.taps % stride == 0 && axis.pad % stride == 0 && axis.input % stride == 0) {
+    // The positions of dx within one stride all read the same places of dy, so they are columns.
+    loops.add_window(axis.output, (axis.pad - axis.taps) / stride + 1);
+    loops.start_b_at({along, axis.taps - stride});
+    loops.add(Role::row, axis.input / stride, {along, 1}, {}, {along, stride});
+    loops.add(Role::column, stride, {}, {along, 1}, {along, 1});
+    loops.add(Role::step, axis.taps / stride, {along, 1}, {along, -stride}, {});
+  } else {
+    loops.add_window(axis.output, axis.pad + 1 - axis.reach(), stride);
+    loops.start_b_at({along, axis.taps - 1});
+    loops.add(Role::row, axis.input, {along, 1}, {}, {along, 1});
+    loops.add(Role::step, axis.taps, {along, axis.dilation}, {along, -1}, {});
   }
 }
 
-std::vector<Product> conv_products(const LoweredConv& conv) {
+Product conv_product(const LoweredConv& conv) {
   ConvLoops loops(conv);
-  if (conv.pass == Pass::backward_data) {
-    std::vector<Product> products;
-    add_backward_data(conv, loops, 0, products);
-    return products;
-  }
   for (int along = 2; const ConvAxis& axis : conv.axes) {
-    loops.add_window(axis.input, -axis.pad);
-    if (conv.pass == Pass::forward) {
+    if (conv.pass == Pass::backward_data) {
+      add_backward_data(loops, axis, along);
+    } else if (conv.pass == Pass::forward) {
+      loops.add_window(axis.input, -axis.pad);
       loops.add(Role::row, axis.output, {along, axis.stride}, {}, {along, 1});
       loops.add(Role::step, axis.taps, {along, axis.dilation}, {along, 1}, {});
     } else {
+      loops.add_window(axis.input, -axis.pad);
       loops.add(Role::row, axis.taps, {along, axis.dilation}, {}, {along, 1});
       loops.add(Role::step, axis.output, {along, axis.stride}, {along, 1}, {});
     }
     ++along;
   }
-  return {loops.with_channels()};
+  return loops.with_channels();
 }
 
 Product gemm_product(const GemmProblem& problem) {
@@ -216,7 +178,7 @@ Product gemm_product(const GemmProblem& problem) {
                                    std::pair(Role::row, &form.m), std::pair(Role::step, &form.k)}) {
     for (const FormAxis& axis : *list) {
       Loop loop{.role = role, .extent = axis.length, .source = static_cast<int>(axes.size())};
-      std::ranges::transform(axis.steps, loop.strides.begin(), &Step::offset);
+      std::ranges::transform(axis.steps, loop.strides.begin(), &convolt::Step::offset);
       product.loops.push_back(loop);
       axes.push_back(axis);
     }
@@ -227,7 +189,7 @@ Product gemm_product(const GemmProblem& problem) {
     if (operand.general || !operand.limits.empty()) {
       tensor.offset = 0;
       tensor.locate = [operand, axes, slot](std::span<const Index> iterations) {
-        Step place = operand.origin;
+        convolt::Step place = operand.origin;
         for (std::size_t axis = 0; axis < axes.size(); ++axis)
           place = place + axes[axis].steps[slot] * iterations[axis];
         return operand.locate(place);
@@ -250,10 +212,10 @@ bool Product::is_strided() const {
   return std::ranges::none_of(tensors, [](const ProductTensor& tensor) { return tensor.locate != nullptr; });
 }
 
-std::vector<Product> products_of(const Problem& problem) {
-  if (const auto* conv = std::get_if<ConvProblem>(&problem)) return conv_products(lower(*conv));
-  if (const auto* gemm = std::get_if<GemmProblem>(&problem)) return {gemm_product(*gemm)};
-  return {gemm_product(gemm_problem(std::get<ContractionProblem>(problem)))};
+Product product_of(const Problem& problem) {
+  if (const auto* conv = std::get_if<ConvProblem>(&problem)) return conv_product(lower(*conv));
+  if (const auto* gemm = std::get_if<GemmProblem>(&problem)) return gemm_product(*gemm);
+  return gemm_product(gemm_problem(std::get<ContractionProblem>(problem)));
 }
 
 Product swapped(Product product) {

@@ -25,12 +25,17 @@ struct Loop {
   int source = -1;                                   // its place in the list that `locate` is given
 };
 
-/// An axis of A whose index is `origin + sum(scale * iteration)` over its loops. Outside [0, size), A is zero.
+/// An axis of A whose index is `(origin + sum(scale * iteration)) / divisor` over its loops. Where that is no whole
+/// number in [0, size), A is zero.
 struct Window {
   Index size = 1;
   Index stride = 0;
   Index origin = 0;
+  Index divisor = 1;   // the stride of a backward pass
+  bool padded = true;  // some iteration meets such a zero
 };
+
+constexpr int max_windows = 3;
 
 struct ProductTensor {
   int operand = 0;  // index into operands(problem)
@@ -50,9 +55,8 @@ struct Product {
   bool is_strided() const;
 };
 
-/// Products that together write each output once. For a valid problem, other than a normalisation or a bias gradient,
-/// with an output.
-std::vector<Product> products_of(const Problem& problem);
+/// For a valid problem with an output, other than a normalisation or a bias gradient.
+Product product_of(const Problem& problem);
 
 /// With A and B, and rows and columns, exchanged. For a product with no windows.
 Product swapped(Product product);

@@ -9,9 +9,6 @@
 namespace convolt::cpu {
 namespace {
 
-constexpr double cache_line = 64;
-constexpr int crowded = 512;  // multiples of this stride use an eighth of the first-level cache at most
-
 double rounded_up(double bytes, double multiple) { return std::ceil(bytes / multiple) * multiple; }
 
 }  // namespace
@@ -42,12 +39,15 @@ void Staging::shape(std::span<const Index> counts) {
       pitch = std::gcd(pitch, scale);
       reach += scale * (counts[loop] - 1);
     }
+    // Such strides would use an eighth of the first-level cache at most, or a quarter for what a window reads again.
+    const int crowded = axis.window < 0 ? 512 : 256;
     const bool may_skew = axis.gap != StagedAxis::Gap::none && reach > 0;
     const bool skewed = may_skew && stride % crowded == 0;
     Span& span = spans_[index];
-    span.pitch = std::max<Index>(pitch, 1);
-    span.length = reach / span.pitch + 1;
-    span.stride = stride + (skewed ? static_cast<Index>(cache_line) : 0);
+    span.pitch = axis.divisor > 1 ? 1 : std::max<Index>(pitch, 1);
+    span.length = reach / (span.pitch * axis.divisor) + 1;
+    if (is_cut(axis)) span.length = std::clamp<Index>(ceil_div(axis.size, span.pitch), 1, span.length);
+    span.stride = stride + (skewed ? cache_line : 0);
     for (const auto [loop, scale] : axis.walkers) {
       if (loop >= 0)
         loop_strides_[loop] = bytes < too_large ? span.stride * (counts[loop] > 1 ? scale / span.pitch : 1) : 0;
@@ -65,20 +65,56 @@ Format Staging::source_format() const {
   return paired->partner * paired->stride == bytes_of(Format::bf16) ? Format::word : Format::zipped;
 }
 
-Box::Cycles Staging::cycles(Box::Far far) const {
+Box::Cost Staging::cost(Box::Far far) const {
   Box box(far);
+  double padded = 1;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     const Span& span = spans_[axis];
-    box.add_between(span.length, axes_[axis].stride * span.pitch, span.stride);
+    const Index inside = axes_[axis].window < 0
+                             ? span.length
+                             : std::clamp<Index>(ceil_div(axes_[axis].size, span.pitch), 1, span.length);
+    box.add_between(inside, axes_[axis].stride * span.pitch, span.stride);
+    padded *= static_cast<double>(inside) / static_cast<double>(span.length);
   }
-  if (far == Box::Far::source) return box.cycles(*kernels_, source_format(), Format::word);
-  return box.cycles(*kernels_, Format::word, format_of(tensor_.dtype));
+  Box::Cost cost = far == Box::Far::source ? box.cost(*kernels_, source_format(), Format::word)
+                                           : box.cost(*kernels_, Format::word, format_of(tensor_.dtype));
+  cost.moving += (2 - padded) * bytes_ / 32;
+  return cost;
+}
+
+std::size_t Staging::axis_of(int window) const {
+  return std::ranges::find(axes_, window, &StagedAxis::window) - axes_.begin();
+}
+
+Index Staging::along(int window, Index indices) const {
+  const Span& span = spans_[axis_of(window)];
+  return indices / span.pitch * span.stride;
 }
 
 Index Staging::start_of(std::size_t axis, std::span<const Index> first) const {
-  Index start = axes_[axis].origin;
-  for (const auto [loop, scale] : axes_[axis].walkers) start += loop < 0 ? 0 : scale * first[loop];
-  return start;
+  const StagedAxis& whole = axes_[axis];
+  Index start = whole.origin;
+  for (const auto [loop, scale] : whole.walkers) start += loop < 0 ? 0 : scale * first[loop];
+  if (!is_cut(whole)) return start;
+  start = ceil_div(start, whole.divisor);
+  return start < 0 ? start + round_up(-start, spans_[axis].pitch) : start;
+}
+
+void Staging::list_runs(const std::byte* tensor, std::span<const Index> first, Index& lines,
+                        std::vector<Lookahead::Run>& runs) const {
+  if (tensor_.locate) return;
+  Box box(Box::Far::source);
+  for (std::size_t index = 0; index < axes_.size(); ++index) {
+    const StagedAxis& axis = axes_[index];
+    const Index pitch = axis.partner == 0 ? spans_[index].pitch : 1;
+    const Index start = start_of(index, first);
+    const Index begin = start < 0 ? start + round_up(-start, pitch) : start;
+    const Index end = std::min(start + (spans_[index].length - 1) * spans_[index].pitch + axis.partner + 1, axis.size);
+    if (begin >= end) return;
+    tensor += begin * axis.stride;
+    box.add({ceil_div(end - begin, pitch), axis.stride * pitch, 0});
+  }
+  box.list_runs(tensor, size_of(tensor_.dtype), lines, runs);
 }
 
 /// Zeros `length` indices of an axis: the part of the slower axes that is in the box, and all of the faster ones.
@@ -121,7 +157,7 @@ void Staging::read_from(std::size_t axis, std::span<const Index> first, Box box,
       Box longer = box;
       longer.add({end - begin, whole.stride * span.pitch, span.stride});
       read_from(axis + 1, first, longer, part);
-    } else {
+    } else if (!is_cut(whole)) {
       clear(axis, end - begin, box, part.to);
     }
     begin = end;

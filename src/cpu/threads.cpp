@@ -5,10 +5,12 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <exception>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "convolt/error.hpp"
 
@@ -21,18 +23,34 @@ bool forked = false;
 
 }  // namespace
 
-void share_out(Index count, const std::function<void(Index, Index)>& work) {
-  if (count == 0) return;
-  if (count == 1 || forked || omp_get_max_threads() == 1) return work(0, count);
+std::optional<Index> Tasks::take() {
+  for (; finished_ < runs_.size(); ++finished_) {
+    Run& run = runs_[(own_ + finished_) % runs_.size()];
+    if (run.next.load(std::memory_order_relaxed) >= run.end) continue;
+    if (const Index task = run.next.fetch_add(1, std::memory_order_relaxed); task < run.end) return task;
+  }
+  return std::nullopt;
+}
+
+void share_out(Index count, const std::function<void(Tasks&)>& work) {
+  const Index threads = forked ? 1 : std::min<Index>(count, omp_get_max_threads());
+  if (threads <= 1) {
+    Tasks::Run all{.end = count};
+    Tasks tasks({&all, 1}, 0);
+    return work(tasks);
+  }
+  std::vector<Tasks::Run> runs(threads);
+  for (Index thread = 0; thread < threads; ++thread) {
+    runs[thread].next = count * thread / threads;
+    runs[thread].end = count * (thread + 1) / threads;
+  }
   std::exception_ptr failure;
   // Always the whole team: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel default(none) shared(count, work, failure)
+#pragma omp parallel default(none) shared(runs, work, failure)
   {
-    const Index threads = omp_get_num_threads();
-    const Index begin = count * omp_get_thread_num() / threads;
-    const Index end = count * (omp_get_thread_num() + 1) / threads;
     try {
-      if (begin < end) work(begin, end);
+      Tasks tasks(runs, omp_get_thread_num());
+      if (omp_get_thread_num() < std::ssize(runs)) work(tasks);
     } catch (...) {
 #pragma omp critical(convolt_failure)
       failure = std::current_exception();

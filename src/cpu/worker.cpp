@@ -1,17 +1,22 @@
 // Runs a schedule: each thread stages the blocks of its tasks, multiplies them, and finishes the sums.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
-#include "cpu/schedule.hpp"
+#include "cpu/tables.hpp"
 #include "cpu/threads.hpp"
 
 namespace convolt::cpu {
 namespace {
 
-constexpr Index tallest_tile = 12;
-
 float* as_floats(std::byte* bytes) { return reinterpret_cast<float*>(bytes); }
+
+template <class Value>
+Value& kept() {
+  thread_local Value value;
+  return value;
+}
 
 class Worker {
  public:
@@ -21,32 +26,46 @@ class Worker {
         kernels_(*schedule.kernels),
         bindings_(bindings),
         stagings_(schedule.stagings),
-        first_(schedule.blocks.size()),
-        counts_(schedule.blocks) {
+        block_{schedule.blocks, schedule.blocks},
+        next_(block_),
+        shaped_(schedule.blocks.size()) {
     const auto room = [&](Slot slot) { return stagings_[slot].room(); };
-    const Index rows = schedule.count(Role::row, counts_) + tallest_tile;
-    const Index entries = 3 * rows + schedule.count(Role::step, counts_);
-    a_ = scratch(room(a) + room(b) + 2 * room(e) + entries * sizeof(Index));
-    b_ = a_ + room(a);
-    sums_ = b_ + room(b);
+    const Index a_room = schedule.in_place[a] ? 0 : room(a);
+    const Index b_room = schedule.in_place[b] ? 0 : room(b);
+    a_ = scratch(a_room + b_room + 2 * room(e));
+    b_ = a_ + a_room;
+    sums_ = b_ + b_room;
     term_ = sums_ + room(e);
-    a_rows_ = reinterpret_cast<Index*>(term_ + room(e));
-    sum_rows_ = a_rows_ + rows;
-    e_rows_ = sum_rows_ + rows;
-    steps_ = e_rows_ + rows;
   }
 
-  /// Sums one split of a task, and finishes it if there is no other.
-  void accumulate(Index task, Index split) {
-    select_task(task);
+  /// Sums one split of a task, and finishes it if there is no other. Tasks are numbered within splits.
+  void accumulate(Index number) {
+    const Index tasks = schedule_.tasks();
     const Index blocks = schedule_.block_count(Role::step);
-    const Index begin = blocks * split / schedule_.splits;
-    const Index end = blocks * (split + 1) / schedule_.splits;
-    for (Index block = begin; block < end; ++block) {
-      select(Role::step, block);
-      reshape();
+    const auto first_step = [&](Index split) { return blocks * split / schedule_.splits; };
+    const Index task = number % tasks;
+    const Index split = number / tasks;
+    const Index begin = first_step(split);
+    const Index end = first_step(split + 1);
+    select_task(block_, task);
+    for (Index step = begin; step < end; ++step) {
+      select(block_, Role::step, step);
+      const bool reshaped = reshape();
+      tables_.update(schedule_, stagings_, block_, reshaped);
       stage_inputs();
-      multiply(block == begin, block + 1 == end && schedule_.writes_in_place);
+
+      const bool last = step + 1 == end;
+      runs_.clear();
+      lines_left_ = lookahead_lines;
+      if (last && !schedule_.writes_in_place && schedule_.splits == 1) {
+        for (int slot = e; slot < std::ssize(stagings_); ++slot) list_runs(slot, block_);
+      }
+      if (!last || number + 1 < tasks * schedule_.splits) {
+        select_task(next_, last ? (number + 1) % tasks : task);
+        select(next_, Role::step, last ? first_step((number + 1) / tasks) : step + 1);
+        look_ahead(blocks);
+      }
+      multiply(step == begin, last && schedule_.writes_in_place);
     }
     if (schedule_.writes_in_place) return;
     if (blocks == 0) {
@@ -58,7 +77,7 @@ class Worker {
   }
 
   void gather_splits(Index task) {
-    select_task(task);
+    select_task(block_, task);
     reshape();
     std::memcpy(sums_, partial(task, 0), sum_bytes());
     for (Index split = 1; split < schedule_.splits; ++split) {
@@ -81,79 +100,78 @@ class Worker {
     return static_cast<std::byte*>(bindings_[{tensor.operand, tensor.offset * size_of(tensor.dtype)}]);
   }
 
-  /// The block's first element, in a tensor that has no window.
-  std::byte* in_place(int slot) const {
+  /// Of the block, in a tensor that has no window.
+  std::byte* first_element(Slot slot) const {
     std::byte* start = tensor(slot);
-    for (int loop = 0; loop < std::ssize(first_); ++loop) start += first_[loop] * schedule_.tensor_stride(slot, loop);
+    for (int loop = 0; loop < std::ssize(block_.first); ++loop)
+      start += block_.first[loop] * schedule_.tensor_stride(slot, loop);
     return start;
   }
 
   /// Moves a role's loops to one of their blocks, and returns what is left of the index.
-  Index select(Role role, Index index) {
-    Index& chosen = chosen_[static_cast<int>(role)];
-    chosen = 0;
+  Index select(Block& block, Role role, Index index) const {
+    Index& number = block.numbers[static_cast<int>(role)];
+    number = index;
+    Index blocks = 1;
     for (int loop = schedule_.last(role); loop >= schedule_.first(role); --loop) {
       const Index extent = product_.loops[loop].extent;
-      const Index block = schedule_.blocks[loop];
-      const Index parts = ceil_div(extent, block);
-      first_[loop] = index % parts * block;
-      chosen = chosen * parts + index % parts;
+      const Index size = schedule_.blocks[loop];
+      const Index parts = ceil_div(extent, size);
+      block.first[loop] = index % parts * size;
+      block.counts[loop] = std::min(size, extent - block.first[loop]);
       index /= parts;
-      const Index count = std::min(block, extent - first_[loop]);
-      reshaped_ = reshaped_ || count != counts_[loop];
-      counts_[loop] = count;
+      blocks *= parts;
     }
+    number %= blocks;
     return index;
   }
 
   /// Rows change fastest, so that one staging of B serves many tasks.
-  void select_task(Index task) { select(Role::group, select(Role::column, select(Role::row, task))); }
-
-  /// Writes the offset of each iteration of a role's loops.
-  Index* tabulate(Index* table, Role role, const auto& stride_of) const {
-    Index size = 1;
-    table[0] = 0;
-    for (int loop = schedule_.last(role); loop >= schedule_.first(role); --loop) {
-      const Index stride = stride_of(loop);
-      const Index total = size * counts_[loop];
-      for (Index entry = size; entry < total; ++entry) table[entry] = table[entry - size] + stride;
-      size = total;
-    }
-    return table + size;
+  void select_task(Block& block, Index task) const {
+    select(block, Role::group, select(block, Role::column, select(block, Role::row, task)));
   }
 
-  Index a_stride(int loop) const {
-    return schedule_.reads_in_place ? schedule_.tensor_stride(a, loop) : stagings_[a].stride(loop);
+  bool reshape() {
+    if (shaped_ == block_.counts) return false;
+    shaped_ = block_.counts;
+    for (Staging& staging : stagings_) staging.shape(shaped_);
+    return true;
   }
 
-  void reshape() {
-    if (!std::exchange(reshaped_, false)) return;
-    for (Staging& staging : stagings_) staging.shape(counts_);
-    const auto in_a = [&](int loop) { return a_stride(loop); };
-    std::fill_n(tabulate(a_rows_, Role::row, in_a), tallest_tile, 0);
-    tabulate(steps_, Role::step, in_a);
-    tabulate(sum_rows_, Role::row, [&](int loop) { return stagings_[e].stride(loop); });
-    tabulate(e_rows_, Role::row, [&](int loop) { return schedule_.tensor_stride(e, loop); });
+  /// What tells one block of an input from another.
+  static std::array<Index, 4> key(Slot slot, const Block& block) {
+    std::array numbers = block.numbers;
+    numbers[static_cast<int>(slot == a ? Role::column : Role::row)] = 0;
+    return numbers;
   }
 
   void stage_inputs() {
-    const auto [group, column, row, step] = chosen_;
-    if (const std::array key{group, row, step}; !schedule_.reads_in_place && std::exchange(staged_a_, key) != key) {
-      stagings_[a].read(tensor(a), first_, a_);
+    const auto is_new = [&](Slot slot) { return std::exchange(staged_[slot], key(slot, block_)) != key(slot, block_); };
+    if (is_new(a) && !schedule_.in_place[a]) stagings_[a].read(tensor(a), block_.first, a_);
+    if (!is_new(b)) return;
+    if (!schedule_.in_place[b]) stagings_[b].read(tensor(b), block_.first, b_);
+    if (schedule_.writes_in_place && stagings_.size() > first_d) stage_bias();
+  }
+
+  void list_runs(int slot, const Block& block) {
+    schedule_.stagings[slot].list_runs(tensor(slot), block.first, lines_left_, runs_);
+  }
+
+  void look_ahead(Index step_blocks) {
+    for (const Slot slot : {a, b}) {
+      if (key(slot, next_) != staged_[slot]) list_runs(slot, next_);
     }
-    if (const std::array key{group, column, step}; std::exchange(staged_b_, key) != key) {
-      stagings_[b].read(tensor(b), first_, b_);
-      if (schedule_.writes_in_place && stagings_.size() > first_d) stage_bias();
-    }
+    if (schedule_.writes_in_place && next_.numbers[static_cast<int>(Role::step)] + 1 == step_blocks)
+      list_runs(e, next_);
   }
 
   /// One row of it: the micro-kernel adds that to every row.
   void stage_bias() {
-    std::vector<Index> one_row = counts_;
+    std::vector<Index> one_row = block_.counts;
     std::fill(one_row.begin() + schedule_.first(Role::row), one_row.end(), 1);
     bias_ = stagings_[first_d];
     bias_.shape(one_row);
-    bias_.read(tensor(first_d), first_, term_);
+    bias_.read(tensor(first_d), block_.first, term_);
   }
 
   void multiply(bool from_zero, bool to_tensor) {
@@ -164,42 +182,70 @@ class Worker {
       const Index count = schedule_.per_vector(role);
       const bool has_lanes = count > 1;
       const auto staged = [&](Index stride) { return has_lanes ? count * word_bytes : stride; };
+      const auto input = [&](Slot slot) {
+        return staged(schedule_.in_place[slot] ? schedule_.tensor_stride(slot, loop) : stagings_[slot].stride(loop));
+      };
       return Multiply::Strides{
-          .a = staged(a_stride(loop)),
-          .b = has_lanes && schedule_.lanes == Lanes::rows ? 0 : staged(stagings_[b].stride(loop)),
+          .a = input(a),
+          .b = has_lanes && schedule_.mode == Mode::rows ? 0 : input(b),
           .addend = staged(addends.stride(loop)),
           .out = to_tensor ? count * schedule_.tensor_stride(e, loop) : staged(stagings_[e].stride(loop))};
     };
-    const Index columns = schedule_.count(Role::column, counts_);
-    const Index groups = schedule_.count(Role::group, counts_);
-    Multiply task{.a = schedule_.reads_in_place ? in_place(a) : a_,
-                  .b = b_,
+    const Index columns = schedule_.count(Role::column, block_.counts);
+    const Index groups = schedule_.count(Role::group, block_.counts);
+    Lookahead lookahead{.next = runs_.data(), .end = runs_.data() + runs_.size()};
+    Multiply task{.a = schedule_.in_place[a] ? tensor(a) + tables_.a_origin() : a_,
+                  .b = schedule_.in_place[b] ? first_element(b) : b_,
                   .addend = biased      ? term_
                             : from_zero ? nullptr
                                         : sums_,
-                  .out = to_tensor ? in_place(e) : sums_,
+                  .out = to_tensor ? first_element(e) : sums_,
                   .format = to_tensor ? format_of(product_.tensors[e].dtype) : Format::word,
-                  .rows = a_rows_,
-                  .out_rows = to_tensor ? e_rows_ : sum_rows_,
-                  .steps = steps_,
-                  .row_count = schedule_.count(Role::row, counts_),
-                  .step_count = schedule_.count(Role::step, counts_),
-                  .b_step = stagings_[b].stride(schedule_.last(Role::step)),
-                  .addend_row = biased ? 0 : addends.stride(schedule_.last(Role::row)),
+                  .out_row = to_tensor ? &Row::e : &Row::sum,
+                  .addend_mask = biased ? 0 : -1,
                   .column = per_vector(Role::column),
                   .repeats = ceil_div(groups, schedule_.per_vector(Role::group)),
-                  .repeat = per_vector(Role::group)};
-    const bool along_columns = schedule_.lanes == Lanes::columns;
+                  .repeat = per_vector(Role::group),
+                  .lookahead = &lookahead,
+                  .picks = schedule_.picks.data(),
+                  .pick_mask = schedule_.picked_bytes() - 1};
+    const bool along_columns = schedule_.along_columns();
     const auto last_lanes = static_cast<int>(((along_columns ? columns : groups) - 1) % kernels_.lanes + 1);
-    for (Index left = ceil_div(columns, schedule_.per_vector(Role::column)); left > 0;) {
-      const Tile& tile = *schedule_.panel(left, task.row_count).tile;
-      left -= tile.columns;
+    const Index vectors = ceil_div(columns, schedule_.per_vector(Role::column));
+    const double pace = 1.1 * static_cast<double>(lookahead_lines - lines_left_) /
+                        static_cast<double>(vectors * task.repeats * tables_.products() + 1);
+    for (Index left = vectors; left > 0;) {
+      const Index panel = schedule_.tiler.panel(left);
+      left -= panel;
       task.last_lanes = to_tensor && (left == 0 || !along_columns) ? last_lanes : kernels_.lanes;
-      tile.multiply[static_cast<int>(schedule_.lanes)][schedule_.paired < 0 ? 0 : 1](task);
-      task.b += tile.columns * task.column.b;
-      task.out += tile.columns * task.column.out;
-      if (task.addend != nullptr) task.addend += tile.columns * task.column.addend;
+      for (const Tables::Part& part : tables_.parts()) multiply_part(task, part, panel, pace);
+      task.b += panel * task.column.b;
+      task.out += panel * task.column.out;
+      if (task.addend != nullptr) task.addend += panel * task.column.addend;
     }
+  }
+
+  /// `pace` is the lines to fetch ahead for each product of two vectors.
+  void multiply_part(Multiply& task, const Tables::Part& part, Index columns, double pace) const {
+    const auto run = [&](const Tile& tile, std::span<const Row> rows) {
+      task.rows = rows;
+      const Index taps =
+          part.taps * std::min(stint(tile.length), part.step_count()) / std::max<Index>(part.step_count(), 1);
+      task.prefetches =
+          static_cast<Index>(std::ceil(pace * static_cast<double>(taps * tile.lines * tile.length * tile.columns)));
+      if (!rows.empty()) tile.multiply[static_cast<int>(schedule_.mode)][schedule_.paired < 0 ? 0 : 1](task);
+    };
+    const std::span rows(tables_.rows() + part.first_row, part.rows);
+    std::ranges::transform(part.steps, task.steps.begin(), [&](std::size_t step) { return tables_.steps() + step; });
+    if (part.sliding != nullptr) {
+      const Row& stride = part.slide_rows;
+      task.slide = {stride.a, part.slide_steps.b, stride.sum & task.addend_mask, stride.*task.out_row};
+      return run(*part.sliding, rows);
+    }
+    const Tiling tiling = schedule_.tiler.plain(columns, part.rows, static_cast<double>(part.step_count()));
+    const Index rest = tiling.rest == tiling.tile ? 0 : part.rows % tiling.tile->lines;
+    run(*tiling.tile, rows.first(part.rows - rest));
+    run(*tiling.rest, rows.last(rest));
   }
 
   void finish() {
@@ -207,12 +253,12 @@ class Worker {
     float* sums = as_floats(sums_);
     if (epilogue.alpha != 1) kernels_.scale(sums, sum_count(), epilogue.alpha);
     for (int slot = first_d; const Term& term : epilogue.terms) {
-      stagings_[slot].read(tensor(slot), first_, term_);
+      stagings_[slot].read(tensor(slot), block_.first, term_);
       kernels_.combine(sums, as_floats(term_), sum_count(), term.combine, term.coefficient);
       ++slot;
     }
     if (epilogue.activation.kind != Activation::identity) kernels_.activate(sums, sum_count(), epilogue.activation);
-    stagings_[e].write(sums_, first_, tensor(e));
+    stagings_[e].write(sums_, block_.first, tensor(e));
   }
 
   const Schedule& schedule_;
@@ -223,36 +269,34 @@ class Worker {
   // The block in hand.
   std::vector<Staging> stagings_;
   Staging bias_;
-  std::vector<Index> first_;
-  std::vector<Index> counts_;
-  std::array<Index, 4> chosen_{};  // by role
-  std::array<Index, 3> staged_a_{-1};
-  std::array<Index, 3> staged_b_{-1};
-  bool reshaped_ = true;
+  Block block_;
+  Block next_;
+  Index lines_left_ = 0;                                      // that may yet be fetched ahead
+  std::vector<Index> shaped_;                                 // the counts that the stagings have
+  std::array<std::array<Index, 4>, 2> staged_{{{-1}, {-1}}};  // the keys of A and B
+
+  // These keep their memory from one run to the next.
+  Tables& tables_ = kept<Tables>();
+  std::vector<Lookahead::Run>& runs_ = kept<std::vector<Lookahead::Run>>();
 
   // In the scratch memory.
   std::byte* a_;
   std::byte* b_;
   std::byte* sums_;
   std::byte* term_;
-  Index* a_rows_;
-  Index* sum_rows_;
-  Index* e_rows_;
-  Index* steps_;
 };
 
 }  // namespace
 
 void run(const Schedule& schedule, const Bindings& bindings) {
-  const Index tasks = schedule.tasks();
-  share_out(tasks * schedule.splits, [&](Index begin, Index end) {
+  share_out(schedule.tasks() * schedule.splits, [&](Tasks& tasks) {
     Worker worker(schedule, bindings);
-    for (Index index = begin; index < end; ++index) worker.accumulate(index % tasks, index / tasks);
+    while (const auto task = tasks.take()) worker.accumulate(*task);
   });
   if (schedule.splits == 1) return;
-  share_out(tasks, [&](Index begin, Index end) {
+  share_out(schedule.tasks(), [&](Tasks& tasks) {
     Worker worker(schedule, bindings);
-    for (Index task = begin; task < end; ++task) worker.gather_splits(task);
+    while (const auto task = tasks.take()) worker.gather_splits(*task);
   });
 }
 

@@ -86,6 +86,11 @@ class Copier {
         for (; contiguous && done + lanes <= inner.size; done += lanes) {
           store<target>(read(transfer, from + done * source_bytes), to + done * target_bytes);
         }
+        if (source != Format::zipped && inner.from == 0 && inner.to == target_bytes) {
+          const Floats value = gather(from, 0, 1);
+          each_vector(0, inner.size, [&](Index at, int count) { store<target>(value, to + at * target_bytes, count); });
+          continue;
+        }
         for (; done < inner.size; done += lanes) {
           const int count = lanes_for(inner.size - done);
           Floats value = gather(from + done * inner.from, inner.from, count);

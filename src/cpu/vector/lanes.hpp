@@ -95,7 +95,7 @@ HWY_INLINE auto load_first(Tag tag, const std::byte* from, int count) {
   const auto* elements = reinterpret_cast<const Lane*>(from);
   if (__builtin_constant_p(count) && count == lanes) return hn::LoadU(tag, elements);
   if constexpr (has_masks) {
-    return hn::MaskedLoad(hn::FirstN(tag, count), tag, elements);
+    return hn::MaskedLoad(hn::FirstN(tag, static_cast<std::uint8_t>(count)), tag, elements);
   } else {
     if (count == lanes) return hn::LoadU(tag, elements);
     Lane part[lanes] = {};
@@ -111,7 +111,7 @@ HWY_INLINE void store_first(hn::Vec<Tag> value, Tag tag, std::byte* to, int coun
   if ((!has_masks || __builtin_constant_p(count)) && count == lanes) {
     hn::StoreU(value, tag, elements);
   } else if constexpr (has_masks) {
-    hn::BlendedStore(value, hn::FirstN(tag, count), tag, elements);
+    hn::BlendedStore(value, hn::FirstN(tag, static_cast<std::uint8_t>(count)), tag, elements);
   } else {
     Lane part[lanes];
     hn::StoreU(value, tag, part);
@@ -137,6 +137,21 @@ HWY_INLINE void store(Floats value, std::byte* to, int count = lanes) {
   } else {
     store_first(format == Format::f16 ? narrow_f16(value) : narrow_bf16(value), halves, to, count);
   }
+}
+
+/// Keeps the compiler from working a value out anew, or from spilling it, in an inner loop.
+HWY_INLINE auto in_register(auto value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+/// Keeps the compiler from folding a load into each instruction that uses it.
+HWY_INLINE Floats loaded_once(Floats value) {
+  auto raw = value.raw;
+#if HWY_ARCH_X86
+  asm("" : "+v"(raw));
+#endif
+  return Floats{raw};
 }
 
 HWY_INLINE Floats broadcast_word(const std::byte* from) {

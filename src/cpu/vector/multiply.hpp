@@ -9,148 +9,189 @@ namespace convolt::cpu::CONVOLT_INSTRUCTIONS {
 struct TileEnd {
   const std::byte* addend;
   std::byte* out;
-  const Index* out_rows;
-  int rows;
+  const Row* rows;
+  int lines;
   int lanes;       // of each column but the last
   int last_lanes;  // of the last column
 };
 
-/// The way out for ragged tiles and f16, shared by all shapes.
-[[gnu::noinline]] inline void store_tile(const Multiply& task, const TileEnd& end, const Floats* sums, int columns) {
+/// The way out for f16, and for partial vectors where there are no masks; shared by all shapes.
+[[gnu::noinline]] inline void store_tile(const Multiply& task, const TileEnd& end, const Floats* sums, int width,
+                                         const Multiply::Strides& across) {
   with_format(task.format, [&]<Format format> {
-    for (int row = 0; row < end.rows; ++row) {
-      for (int column = 0; column < columns; ++column) {
+    for (const Row& row : std::span(end.rows, end.lines)) {
+      for (int index = 0; index < width; ++index) {
         Floats sum = *sums++;
-        if (end.addend) sum += load<Format::word>(end.addend + row * task.addend_row + column * task.column.addend);
-        store<format>(sum, end.out + end.out_rows[row] + column * task.column.out,
-                      column + 1 < columns ? end.lanes : end.last_lanes);
+        if (end.addend) sum += load<Format::word>(end.addend + (row.sum & task.addend_mask) + index * across.addend);
+        store<format>(sum, end.out + row.*task.out_row + index * across.out,
+                      index + 1 < width ? end.lanes : end.last_lanes);
       }
     }
   });
 }
 
-template <int rows, int columns>
+template <int lines, int length, int columns, Mode mode, bool pairs>
 class Sums {
  public:
-  HWY_INLINE Sums() {
+  HWY_INLINE Sums(const Multiply& task, const std::byte* a, const Row* rows)
+      : rows_(rows), address_mask_(mode == Mode::merged ? ~task.pick_mask : -1) {
 #pragma GCC unroll 32
     for (Floats& value : values_) value = hn::Zero(floats);
+#pragma GCC unroll 16
+    for (int line = 0; line < lines; ++line) starts_[line] = in_register(a + (rows[line].a & address_mask_));
   }
 
-  /// An operand without the lanes' axis is broadcast to all of them.
-  template <Lanes along, bool pairs>
-  HWY_INLINE void add_products(const Multiply& task, const std::byte* a, const Index* a_rows, const std::byte* b) {
-    const std::byte* row_starts[rows];
-#pragma GCC unroll 16
-    for (int row = 0; row < rows; ++row) {
-      row_starts[row] = a + a_rows[row];
-      asm("" : "+r"(row_starts[row]));  // or the compiler adds `a` again in every step
+  template <int taps>
+  HWY_INLINE void add_steps(const Multiply& task, const std::byte* b) {
+    for (const Step* step = task.steps[taps - 1]; step != task.steps[taps];) {
+      task.lookahead->advance(task.prefetches);
+      const Step* const pause = step + std::min(task.steps[taps] - step, stint(length));
+      do {
+        add_step<taps>(task, *step, in_register(b + step->b));
+      } while (++step != pause);
     }
-    const Index b_step = task.b_step;
-    const Index b_column = along == Lanes::groups ? task.column.b : along == Lanes::rows ? word_bytes : vector_bytes;
-    const Index* step = task.steps;
-    const Index* const end = step + task.step_count;
-    do {
-      Floats right[columns];
-#pragma GCC unroll 4
-      for (int column = 0; column < columns; ++column)
-        right[column] = fetch<along != Lanes::rows>(b + column * b_column);
-#pragma GCC unroll 16
-      for (int row = 0; row < rows; ++row) {
-        const Floats left = fetch<along != Lanes::columns>(row_starts[row] + *step);
-#pragma GCC unroll 4
-        for (int column = 0; column < columns; ++column) {
-          Floats& sum = values_[row * columns + column];
-          if constexpr (pairs) {
-            sum = add_pair_products(right[column], left, sum);
-          } else {
-            sum = hn::MulAdd(right[column], left, sum);
-          }
-        }
-      }
-      b += b_step;
-    } while (++step != end);
   }
 
   HWY_INLINE void finish(const Multiply& task, const TileEnd& end) {
-    if (end.rows < rows || end.last_lanes < lanes || task.format == Format::f16) {
-      Floats spilled[rows * columns];
+    const Multiply::Strides& across = length > 1 ? task.slide : task.column;
+    if ((!has_masks && end.last_lanes < lanes) || task.format == Format::f16) {
+      Floats spilled[lines * width];
 #pragma GCC unroll 32
-      for (int index = 0; index < rows * columns; ++index) spilled[index] = values_[index];
-      return store_tile(task, end, spilled, columns);
+      for (int index = 0; index < lines * width; ++index) spilled[index] = values_[index];
+      return store_tile(task, end, spilled, width, across);
     }
-    if (const std::byte* addend = end.addend) {
+    if (end.addend != nullptr) {
 #pragma GCC unroll 32
-      for (int index = 0; index < rows * columns; ++index) {
-        values_[index] += load<Format::word>(addend + index % columns * task.column.addend);
-        if (index % columns == columns - 1) addend += task.addend_row;
+      for (int index = 0; index < lines * width; ++index) {
+        const Index row = end.rows[index / width].sum & task.addend_mask;
+        values_[index] += load<Format::word>(end.addend + row + index % width * across.addend);
       }
     }
     if (task.format == Format::word) {
-      store_whole<Format::word>(end.out, end.out_rows, task.column.out);
+      store_lines<Format::word>(end, task.out_row, across.out);
     } else {
-      store_whole<Format::bf16>(end.out, end.out_rows, task.column.out);
+      store_lines<Format::bf16>(end, task.out_row, across.out);
     }
   }
 
  private:
+  static_assert(length == 1 || columns == 1);
+  static constexpr int width = length * columns;
+
+  /// An operand without the lanes' axis is broadcast to all of them.
   template <bool has_lanes>
   static HWY_INLINE Floats fetch(const std::byte* from) {
     return has_lanes ? load<Format::word>(from) : broadcast_word(from);
   }
 
-  template <Format format>
-  HWY_INLINE void store_whole(std::byte* out, const Index* out_rows, Index column_stride) const {
-#pragma GCC unroll 16
-    for (int row = 0; row < rows; ++row) {
-      std::byte* start = out + out_rows[row];
+  /// Along a line, one element of A meets each tap, for a different row.
+  template <int taps>
+  HWY_INLINE void add_step(const Multiply& task, const Step& step, const std::byte* b) {
+    const Index b_column = mode == Mode::groups ? task.column.b : mode == Mode::rows ? word_bytes : vector_bytes;
+    Floats right[taps * columns];
 #pragma GCC unroll 4
-      for (int column = 0; column < columns; ++column) {
-        store<format>(values_[row * columns + column], start + column * column_stride);
+    for (int index = 0; index < taps * columns; ++index) {
+      right[index] = fetch<mode != Mode::rows>(b + index * (columns > 1 ? b_column : task.slide.b));
+    }
+#pragma GCC unroll 16
+    for (int line = 0; line < lines; ++line) {
+      if constexpr (lines > 8) starts_[line] = in_register(starts_[line]);
+      const std::byte* from = starts_[line] + (step.a & address_mask_);
+      const std::int32_t* picks = task.picks + ((rows_[line].a | step.a) & task.pick_mask) * (lanes / word_bytes);
+#pragma GCC unroll 16
+      for (int place = 0; place < length + taps - 1; ++place) {
+        Floats left = fetch<mode != Mode::columns>(from);
+        if constexpr (mode == Mode::merged) left = hn::TableLookupLanes(left, hn::SetTableIndices(floats, picks));
+        if constexpr (taps * columns > 1) left = loaded_once(left);
+#pragma GCC unroll 4
+        for (int index = 0; index < taps * columns; ++index) {
+          const int row = place - index / columns;
+          if (row >= 0 && row < length) add(values_[line * width + row + index % columns], left, right[index]);
+        }
+        if constexpr (length > 1) from = in_register(from + task.slide.a);
       }
     }
   }
 
-  Floats values_[rows * columns];
+  static HWY_INLINE void add(Floats& sum, Floats left, Floats right) {
+    if constexpr (pairs) {
+      sum = add_pair_products(right, left, sum);
+    } else {
+      sum = hn::MulAdd(right, left, sum);
+    }
+  }
+
+  template <Format format>
+  HWY_INLINE void store_lines(const TileEnd& end, Index Row::* out_row, Index stride) const {
+#pragma GCC unroll 16
+    for (int line = 0; line < lines; ++line) {
+      if (line == end.lines) return;
+      std::byte* to = end.out + end.rows[line].*out_row;
+#pragma GCC unroll 8
+      for (int index = 0; index < width; ++index, to += stride) {
+        const bool whole = !has_masks || (mode == Mode::columns && index + 1 < columns);
+        store<format>(values_[line * width + index], to, whole ? lanes : end.last_lanes);
+      }
+    }
+  }
+
+  Floats values_[lines * width];
+  const std::byte* starts_[lines];
+  const Row* rows_;
+  Index address_mask_;
 };
 
-template <int rows, int columns, Lanes along, bool pairs>
+template <int lines, int length, int columns, Mode mode, bool pairs>
 void multiply(const Multiply& task) {
-  for (Index row = 0; row < task.row_count; row += rows) {
-    for (Index repeat = 0; repeat < task.repeats; ++repeat) {
-      Sums<rows, columns> sums;
-      sums.template add_products<along, pairs>(task, task.a + repeat * task.repeat.a, task.rows + row,
-                                               task.b + repeat * task.repeat.b);
-      const int last_lanes = along == Lanes::columns || repeat + 1 == task.repeats ? task.last_lanes : lanes;
-      sums.finish(task,
-                  {.addend = task.addend ? task.addend + row * task.addend_row + repeat * task.repeat.addend : nullptr,
-                   .out = task.out + repeat * task.repeat.out,
-                   .out_rows = task.out_rows + row,
-                   .rows = static_cast<int>(std::min<Index>(rows, task.row_count - row)),
-                   .lanes = along == Lanes::columns ? lanes : last_lanes,
-                   .last_lanes = last_lanes});
+  for (Index repeat = 0; repeat < task.repeats; ++repeat) {
+    const int last_lanes = mode == Mode::columns || repeat + 1 == task.repeats ? task.last_lanes : lanes;
+    const std::byte* a = task.a + repeat * task.repeat.a;
+    const std::byte* b = in_register(task.b + repeat * task.repeat.b);
+    const std::byte* addend = task.addend ? task.addend + repeat * task.repeat.addend : nullptr;
+    std::byte* out = task.out + repeat * task.repeat.out;
+    for (const Row *row = task.rows.data(), *end = row + task.rows.size(); row < end; row += lines) {
+      Sums<lines, length, columns, mode, pairs> sums(task, a, row);
+      sums.template add_steps<1>(task, b);
+      if constexpr (length > 1) {
+        sums.template add_steps<2>(task, b);
+        sums.template add_steps<3>(task, b);
+        sums.template add_steps<most_taps>(task, b);
+      }
+      sums.finish(task, {.addend = addend,
+                         .out = out,
+                         .rows = row,
+                         .lines = static_cast<int>(std::min<Index>(lines, end - row)),
+                         .lanes = mode == Mode::columns && length == 1 ? lanes : last_lanes,
+                         .last_lanes = last_lanes});
     }
   }
 }
 
-template <int rows, int columns>
+template <int lines, int length, int columns>
 constexpr Tile tile() {
-  const auto both = []<Lanes along> {
-    return std::array{&multiply<rows, columns, along, false>, &multiply<rows, columns, along, multiplies_pairs>};
+  const auto both = []<Mode mode> {
+    return std::array{&multiply<lines, length, columns, mode, false>,
+                      &multiply<lines, length, columns, mode, multiplies_pairs>};
   };
-  return {rows,
+  return {lines,
+          length,
           columns,
-          {both.template operator()<Lanes::columns>(), both.template operator()<Lanes::groups>(),
-           both.template operator()<Lanes::rows>()}};
+          {both.template operator()<Mode::columns>(), both.template operator()<Mode::groups>(),
+           both.template operator()<Mode::rows>(),
+           both.template operator()<columns == 1 ? Mode::merged : Mode::columns>()}};
 }
 
-/// The sums, a row of B and one element of A must fit the registers. Nine rows suit 3x3 filters' gradients.
+/// The sums, a step of B and one element of A must fit the registers. Each width has a short tile for the rows that
+/// are left over. Lengths of 7 and 8 suit images; 3 and 5 suit the gradients of filters.
 template <int registers>
 constexpr auto tiles_for() {
   if constexpr (registers == 32) {
-    return std::array{tile<6, 4>(), tile<9, 3>(), tile<12, 2>(), tile<12, 1>(), tile<9, 1>(), tile<4, 1>()};
+    return std::array{tile<6, 1, 4>(),  tile<4, 1, 4>(), tile<8, 1, 3>(),  tile<4, 1, 3>(),
+                      tile<12, 1, 2>(), tile<4, 1, 2>(), tile<12, 1, 1>(), tile<4, 1, 1>(),
+                      tile<2, 8, 1>(),  tile<2, 7, 1>(), tile<3, 5, 1>(),  tile<3, 3, 1>()};
   } else {
-    return std::array{tile<4, 3>(), tile<6, 2>(), tile<9, 1>(), tile<4, 1>()};
+    return std::array{tile<4, 1, 3>(), tile<6, 1, 2>(), tile<9, 1, 1>(),
+                      tile<4, 1, 1>(), tile<1, 7, 1>(), tile<3, 3, 1>()};
   }
 }
 
