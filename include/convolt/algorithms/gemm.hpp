@@ -18,10 +18,6 @@ constexpr auto enumerators(Gather) { return spelled("box", "im2col", "strip", "p
 enum class Repack { none, k_major, mn_major };
 constexpr auto enumerators(Repack) { return spelled("none", "k_major", "mn_major"); }
 
-/// The operand that a cluster of two blocks loads once for both.
-enum class Multicast { none, rows, columns };
-constexpr auto enumerators(Multicast) { return spelled("none", "rows", "columns"); }
-
 /// The universal GEMM.
 struct GemmAlgorithm {
   static constexpr std::string_view family = "gemm";
@@ -38,9 +34,8 @@ struct GemmAlgorithm {
   int waves_n = 2;
   int stages = 2;
 
-  // Hopper's, which take as many stages as fit.
+  // Hopper's; they take as many stages as fit.
   Gather gather = Gather::box;
-  Multicast multicast = Multicast::none;
 
   Repack repack_a = Repack::none;
   Repack repack_b = Repack::none;
@@ -60,7 +55,6 @@ struct GemmAlgorithm {
       visit("stages", self.stages);
     } else {
       visit("gather", self.gather);
-      visit("multicast", self.multicast);
     }
     visit("repack_a", self.repack_a);
     visit("repack_b", self.repack_b);
@@ -100,9 +94,7 @@ constexpr Rule broken_rule(const Signature& signature, const GemmAlgorithm& algo
   const int threads = algorithm.waves_m * algorithm.waves_n * signature.target.wave_size();
   if (threads < 128 || threads > 512) return "a block must have from 128 to 512 threads";
   if (!among(algorithm.stages, 2, 8, 1)) return "stages must be from 2 to 8";
-  if (algorithm.gather != Gather::box || algorithm.multicast != Multicast::none) {
-    return "only Hopper's pipelines choose a gather or multicast";
-  }
+  if (algorithm.gather != Gather::box) return "only Hopper's pipelines choose a gather";
   return {};
 }
 

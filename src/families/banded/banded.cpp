@@ -4,13 +4,20 @@
 #include "families/window/search.hpp"
 
 namespace convolt {
-extern double knob[80];
 namespace {
 
 using tile::BandedShape;
 using tile::ceil_div;
 
 constexpr int most_unrolled_products = 512;
+
+// Fitted with the constants of window/cost.cpp.
+constexpr double fragment_instructions = 1;
+constexpr double put_instructions = 10;  // for an atom of sums
+constexpr double step_instructions = 20;
+constexpr double job_instructions = 30;
+constexpr double shared_weight = 1;
+constexpr double matrix_weight = 1;
 
 class BandedFamily final : public Family<BandedAlgorithm> {
  public:
@@ -134,10 +141,10 @@ class BandedFamily final : public Family<BandedAlgorithm> {
     const int in_conflicts =
         conflicts(shape, shape.rows * window.height.stride * window.input.row_bytes(), window.width.stride);
     const int units = gradient ? ceil_div(shape.tasks(), rounds) : shape.channels();
-    return {.instructions =
-                products + knob[50] * (a + 2 * b + 10 * atoms) + knob[51] * (20 * steps + (gradient ? 0 : 30 * jobs)),
-            .shared_clocks = knob[52] * (4 * a * in_conflicts + 2 * b + 2 * atoms),
-            .matrix_clocks = atom_clocks(problem_.chip(), products),
+    return {.instructions = products + fragment_instructions * (a + 2 * b) + put_instructions * atoms +
+                            step_instructions * steps + (gradient ? 0 : job_instructions * jobs),
+            .shared_clocks = shared_weight * (4 * a * in_conflicts + 2 * b + 2 * atoms),
+            .matrix_clocks = matrix_weight * atom_clocks(problem_.chip(), products),
             .busy_waves = static_cast<double>(units) / ceil_div(units, waves),
             .rounds = rounds};
   }

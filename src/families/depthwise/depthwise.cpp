@@ -4,13 +4,18 @@
 #include "families/window/search.hpp"
 
 namespace convolt {
-extern double knob[80];
 namespace {
 
 using tile::ceil_div;
 using tile::DepthwiseShape;
 
 constexpr int most_unrolled_products = 3200;  // more outgrow the instruction cache, and compile slowly
+
+// Fitted with the constants of window/cost.cpp.
+constexpr double product_instructions = 1;
+constexpr double slice_instructions = 4.7;
+constexpr double job_instructions = 24;
+constexpr double shared_weight = 1.07;
 
 class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
  public:
@@ -159,8 +164,8 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     const int columns = std::min(shape.input_columns(), shape.columns * window.width.taps);
     const double loads = rows * ceil_div(window.input.lead + columns, run) + (gradient ? outputs(shape) / run : 0);
     const double weights = gradient ? 0 : shape.filter_rows * window.width.taps;
-    const double slice = static_cast<double>(products(shape)) + loads + weights +
-                         widening * (rows * columns + (gradient ? outputs(shape) : 0)) + knob[29] * 30;
+    const double slice = product_instructions * static_cast<double>(products(shape)) + loads + weights +
+                         widening * (rows * columns + (gradient ? outputs(shape) : 0)) + slice_instructions;
     const double stores = gradient ? 0 : outputs(shape) * window.depth.phases / run;
     const double repeats = gradient ? 1 : shape.slices();
 
@@ -174,8 +179,8 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
                              : apart % 128 == 0                             ? std::max(2, 128 / bytes)
                                                                             : 2;
     const double wavefronts = planar ? 4 : std::max(conflicts, shape.channels * problem_.element() / 4.0);
-    return {.instructions = jobs * (repeats * slice + stores * (2 + shape.channels * run) + knob[31] * 40),
-            .shared_clocks = knob[32] * jobs * ((repeats * loads + stores) * wavefronts + repeats * weights),
+    return {.instructions = jobs * (repeats * slice + stores * (2 + shape.channels * run) + job_instructions),
+            .shared_clocks = shared_weight * jobs * ((repeats * loads + stores) * wavefronts + repeats * weights),
             .busy_waves = jobs / turns};
   }
 

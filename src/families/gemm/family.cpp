@@ -83,15 +83,14 @@ class GemmFamily : public Family<GemmAlgorithm> {
     constexpr std::size_t most = 24;
     constexpr int most_of_a_kind = 3;
     std::ranges::stable_sort(priced, {}, [](const Priced& one) { return one.cost.microseconds; });
-    std::map<std::tuple<Pipeline, bool, Gather, Multicast, Repack, Repack, bool>, int> kinds;
+    std::map<std::tuple<Pipeline, bool, Gather, Repack, Repack, bool>, int> kinds;
     std::vector<GemmAlgorithm> kept;
     bool needs_workspace = true;
     bool has_portable = false;
     for (const auto& [one, cost] : priced) {
       const bool portable = one.pipeline == Pipeline::portable;
       const bool near = kept.size() < most && cost.microseconds < 2 * priced[0].cost.microseconds;
-      const int rank =
-          kinds[{one.pipeline, one.swapped, one.gather, one.multicast, one.repack_a, one.repack_b, one.repack_e}]++;
+      const int rank = kinds[{one.pipeline, one.swapped, one.gather, one.repack_a, one.repack_b, one.repack_e}]++;
       if ((near && rank < most_of_a_kind * (portable ? 2 : 1)) || (needs_workspace && cost.workspace == 0) ||
           (portable && !has_portable)) {
         kept.push_back(one);

@@ -1,4 +1,5 @@
 // The host half of the Hopper pipeline: which tiles to try, how shared memory is divided, and what it all costs.
+#include "families/gemm/cost.hpp"
 #include "families/gemm/hopper_launch.hpp"
 #include "families/gemm/pipeline.hpp"
 
@@ -24,22 +25,43 @@ constexpr std::array tile_choices{
     TileChoice{Pipeline::ping_pong, 256, {32, 48, 64, 96}},
 };
 
+// Fitted as cost.hpp says.
+constexpr double launch_microseconds = 3.5;
+constexpr double product_weight = 0.94;   // to the chip's sustained rate
+constexpr double shared_read_weight = 1;  // to 128 bytes a clock
+constexpr double loaded_bytes_per_clock = 56;
+constexpr double line_bytes = 42;  // that each line of a box costs beyond its own
+constexpr double im2col_weight = 1.05;
+constexpr double shallow_ring_loss = 0.3;  // with two stages
+// Clocks.
+constexpr double step_clocks = 20;
+constexpr double shortest_step = 250;
+constexpr double burst_clocks = 220;     // of a loader
+constexpr double copy_clocks = 50;       // of a loader
+constexpr double placing_clocks = 1500;  // of a loader, for each tile
+constexpr double tile_clocks = 100;
+constexpr double epilogue_clocks = 700;
+constexpr double turn_clocks = 1200;     // from the end of a ping-pong warpgroup's tile to the start of its next
+constexpr double staging_clocks = 0.02;  // for a byte
+constexpr double drain_clocks = 0.6;     // for a thread's store
+constexpr double term_clocks = 0.08;     // for an element of each D
+constexpr double partial_sum_clocks = 0.08;
+constexpr double lone_warpgroup_weight = 1.5;
+
 /// What the cost of a launch depends on.
 struct Load {
-  std::int64_t tiles;  // of one block each
-  double steps;        // of a whole tile
-  double step_bytes;   // that come from the L2 cache
-  double store_clocks;
+  std::int64_t tiles;
+  double steps;           // of a whole tile
+  double step_bytes;      // that come from the L2 cache
+  double sending_clocks;  // of the busier loader, for each step
+  bool by_copy_engine;    // whether it makes the stores
+  Runs written;
 };
 
 class HopperPlanner : public Planner {
  public:
   HopperPlanner(Task task, const Chip& chip)
-      : task_(std::move(task)),
-        layouts_(task_),
-        chip_(chip),
-        phase_share_(phase_share(task_)),
-        memory_(memory_microseconds(task_, chip)) {
+      : task_(std::move(task)), layouts_(task_), chip_(chip), phase_share_(phase_share(task_)), memory_(task_, chip) {
     const int along_rows = vector_bytes(task_.form, GemmForm::e, task_.form.m);
     const int along_columns = vector_bytes(task_.form, GemmForm::e, task_.form.n);
     transposed_ = along_rows != along_columns ? along_rows > along_columns : runs_along_rows(task_.form);
@@ -57,14 +79,7 @@ class HopperPlanner : public Planner {
       if (!possible) continue;
       GemmAlgorithm algorithm = base;
       algorithm.gather = gather;
-      for (GemmAlgorithm tiled : promising_tiles(algorithm)) {
-        all.push_back(tiled);
-        if (layouts_.windowed() >= 0 && gather != Gather::im2col && !pixels_along_k()) continue;
-        // Sharing the larger operand saves the most, but im2col copies are never shared.
-        const bool rows = gather == Gather::im2col ? layouts_.windowed() == GemmForm::b : tiled.tile_m > tiled.tile_n;
-        tiled.multicast = rows ? Multicast::rows : Multicast::columns;
-        if (extent(task_.side(rows ? 1 : 0)) > (rows ? tiled.tile_n : tiled.tile_m)) all.push_back(tiled);
-      }
+      std::ranges::copy(promising_tiles(algorithm), std::back_inserter(all));
     }
     return all;
   }
@@ -73,21 +88,23 @@ class HopperPlanner : public Planner {
     HopperPlan plan;
     if (const Rule rule = make_plan(plan, algorithm)) return {.broken = rule};
     const HopperLayout& layout = plan.layout;
-    double step_bytes = 0;
+    Load load{
+        .tiles = plan.tiles(task_.form),
+        .steps = static_cast<double>(extent(layout.k_steps)) * layout.share * phase_share_,
+        .by_copy_engine = plan.stores.has_value(),
+        .written = runs_of(task_, GemmForm::e, {&layout.sides[0].digits, &layout.sides[1].digits}, plan.tiling.tile)};
     for (const int operand : {GemmForm::a, GemmForm::b}) {
       const Feed& feed = layout.feeds[operand];
       const double width = static_cast<double>(layout.inputs[operand].list[0].box) * task_.size();
-      step_bytes += feed.pieces.divisor * feed.piece_bytes * (0.75 + 32 / width) * (feed.shared ? 0.55 : 1) /
-                    static_cast<double>(operand == layout.held ? layout.taps : 1);
+      const auto served = static_cast<double>(operand == layout.held ? layout.taps : 1);
+      load.step_bytes += feed.pieces.divisor * feed.piece_bytes * (1 + line_bytes / width) *
+                         (operand == layout.im2col ? im2col_weight : 1) / served;
+      load.sending_clocks =
+          std::max(load.sending_clocks, (burst_clocks / feed.burst + copy_clocks * feed.pieces.divisor) / served);
     }
-    const std::int64_t tiles = plan.tiles(task_.form) * plan.cluster;
-    Estimate estimate =
-        cost(algorithm, {.tiles = tiles,
-                         .steps = static_cast<double>(extent(layout.k_steps)) * layout.share * phase_share_,
-                         .step_bytes = step_bytes,
-                         .store_clocks = store_clocks(algorithm, plan.stores.has_value())});
-    const int lookahead = std::min(layout.feeds[0].stages, layout.feeds[1].stages);
-    if (layout.held < 0 && lookahead < 4) estimate.microseconds *= lookahead == 3 ? 1.04 : 1.3;
+    Estimate estimate = cost(algorithm, load);
+    const int ahead = std::min(layout.feeds[0].stages.divisor, layout.feeds[1].stages.divisor) - 1;
+    if (layout.held < 0) estimate.microseconds *= 1 + shallow_ring_loss / (ahead * ahead * ahead);
     return estimate;
   }
 
@@ -128,12 +145,14 @@ class HopperPlanner : public Planner {
         std::array<double, 2> lines{static_cast<double>(choice.rows), static_cast<double>(columns)};
         if (halo) lines[layouts_.windowed()] *= algorithm.gather == Gather::strip ? 0.4 : 0.16;
         const std::int64_t steps = ceil_div(extent(task_.form.k), algorithm.tile_k);
-        Load load{.tiles = Tiling{{choice.rows, columns}}.tiles(task_.form),
-                  .steps = static_cast<double>(steps) * phase_share_,
-                  .step_bytes = (lines[0] + lines[1]) * algorithm.tile_k * task_.size()};
+        const Load load{.tiles = Tiling{{choice.rows, columns}}.tiles(task_.form),
+                        .steps = static_cast<double>(steps) * phase_share_,
+                        .step_bytes = (lines[0] + lines[1]) * (algorithm.tile_k * task_.size() + line_bytes),
+                        .sending_clocks = copy_clocks,
+                        .by_copy_engine = store_bytes_ == 16,
+                        .written = {.bytes = 128}};
         for (const int splits : split_choices(load.tiles, steps, chip_.multiprocessors)) {
           algorithm.splits = splits;
-          load.store_clocks = store_clocks(algorithm, store_bytes_ == 16);
           ranked.emplace_back(cost(algorithm, load).microseconds, algorithm);
         }
       }
@@ -151,27 +170,32 @@ class HopperPlanner : public Planner {
   /// Clocks that a tile's epilogue keeps its warpgroups from multiplying.
   double store_clocks(const GemmAlgorithm& algorithm, bool by_copy_engine) const {
     const double area = algorithm.tile_m * algorithm.tile_n;
-    if (algorithm.splits > 1) return 500 + area / 12;
-    double per_element = by_copy_engine ? 0.02 * task_.size() : 0.02 * task_.size() + 0.6 * task_.size() / store_bytes_;
-    per_element += 0.08 * static_cast<double>(task_.epilogue->terms.size());
-    return 700 + area * per_element * (algorithm.pipeline == Pipeline::ping_pong ? 1.5 : 1);
+    if (algorithm.splits > 1) return epilogue_clocks + area * partial_sum_clocks;
+    const double each = task_.size() * (staging_clocks + (by_copy_engine ? 0 : drain_clocks / store_bytes_)) +
+                        term_clocks * static_cast<double>(task_.epilogue->terms.size());
+    return epilogue_clocks + area * each * (algorithm.pipeline == Pipeline::ping_pong ? lone_warpgroup_weight : 1);
   }
 
   Estimate cost(const GemmAlgorithm& algorithm, const Load& load) const {
     const double fma_per_clock =
         chip_.flops_per_microsecond(task_.form.dtype) / 2 / chip_.multiprocessors / chip_.clocks_per_microsecond;
+    const double products = product_weight * algorithm.tile_m * algorithm.tile_n * algorithm.tile_k / fma_per_clock;
     // A narrow wgmma waits for shared memory, from which it reads its 64 rows however few its columns.
-    const double products = algorithm.tile_m * std::max(algorithm.tile_n * 1.0, 36 + 0.56 * algorithm.tile_n) *
-                            algorithm.tile_k / fma_per_clock;
-    const double step = soft_max(products * 0.94 + 20, load.step_bytes / 42);
-    const double main_loop = std::ceil(load.steps / algorithm.splits) * step;
-    const double tile = algorithm.pipeline == Pipeline::ping_pong
-                            ? std::max(main_loop + 100, (main_loop + load.store_clocks + 1200) / 2)
-                            : main_loop + load.store_clocks;
+    const double reads = shared_read_weight * algorithm.tile_m / HopperShape::block_rows *
+                         (HopperShape::block_rows + algorithm.tile_n) * algorithm.tile_k * task_.size() / 128;
+    const double step = soft_max(std::max(products, reads) + step_clocks,
+                                 std::max(load.step_bytes / loaded_bytes_per_clock, shortest_step));
+    const double steps = std::ceil(load.steps / algorithm.splits);
+    const double main_loop = steps * step + tile_clocks;
+    const double store = store_clocks(algorithm, load.by_copy_engine);
+    const double consuming = algorithm.pipeline == Pipeline::ping_pong
+                                 ? std::max(main_loop, (main_loop + store + turn_clocks) / 2)
+                                 : main_loop + store;
+    const double tile = std::max(consuming, placing_clocks + steps * load.sending_clocks);
     const auto rounds = static_cast<double>(ceil_div(load.tiles * algorithm.splits, chip_.multiprocessors));
-    const double clocks = (rounds - 1) * tile + main_loop + load.store_clocks;
-    Estimate estimate{.microseconds =
-                          launch_microseconds + 1.5 + soft_max(clocks / chip_.clocks_per_microsecond, memory_)};
+    const double clocks = (rounds - 1) * tile + main_loop + store;
+    Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond,
+                                                                     memory_.microseconds(load.written))};
     add_sum_cost(estimate, task_, {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits}, load.tiles, chip_);
     return estimate;
   }
@@ -191,12 +215,6 @@ class HopperPlanner : public Planner {
                                              .transposed = transposed_ && !partial,
                                              .output = output_shape(task_, partial)};
     plan.tiling = {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits};
-    if (algorithm.multicast != Multicast::none) {
-      const int shared = algorithm.multicast == Multicast::rows ? GemmForm::a : GemmForm::b;
-      if (shared == layout.im2col) return "an im2col copy is not multicast";
-      layout.feeds[shared].shared = true;
-      plan.tiling.tile[1 - shared] *= plan.cluster = 2;
-    }
 
     if (!partial && store_bytes_ == 16 && shape.units() * shape.unit_boxes() <= HopperShape::max_store_boxes) {
       plan.stores =
@@ -229,19 +247,19 @@ class HopperPlanner : public Planner {
   Rule divide_shared_memory(HopperPlan& plan) const {
     auto& feeds = plan.layout.feeds;
     for (Feed& feed : feeds) feed.stage_bytes = tile::round_up(feed.pieces.divisor * feed.piece_bytes, 1024);
+    std::array<int, 2> stages{};
     const auto ahead = [&](int operand) {
-      return (feeds[operand].stages - 1) * (operand == plan.layout.held ? plan.layout.taps : 1);
+      return (stages[operand] - 1) * (operand == plan.layout.held ? plan.layout.taps : 1);
     };
     // Gives the next stage to the ring that is fewer steps ahead, and returns how many that ends at.
     const auto fill = [&](int units) {
       plan.staged_units = units;
       int left = chip_.target.shared_memory() - plan.output_bytes();
-      feeds[0].stages = feeds[1].stages = 0;
-      for (;;) {
-        Feed& feed = feeds[ahead(0) <= ahead(1) ? 0 : 1];
-        if (feed.stage_bytes > left || feed.stages == HopperShape::max_stages) return std::min(ahead(0), ahead(1));
-        left -= feed.stage_bytes;
-        ++feed.stages;
+      for (stages = {};;) {
+        const int next = ahead(0) <= ahead(1) ? 0 : 1;
+        left -= feeds[next].stage_bytes;
+        if (left < 0 || stages[next] == HopperShape::max_stages) return ahead(next);
+        ++stages[next];
       }
     };
     const int units = plan.shape.output.partial ? 0 : plan.shape.units();
@@ -250,14 +268,19 @@ class HopperPlanner : public Planner {
     constexpr int wanted_in_flight = 100 << 10;  // bytes
     const std::int64_t wanted = std::min(fill(std::min(units, 1)), ceil_div(wanted_in_flight, step_bytes));
     for (int rounds = 1; fill(ceil_div(units, rounds)) < wanted;) ++rounds;
-    return wanted < 1 ? Rule("two stages must fit in shared memory") : Rule();
+    if (wanted < 1) return "two stages must fit in shared memory";
+    for (const int operand : {GemmForm::a, GemmForm::b}) {
+      feeds[operand].stages = tile::Divider::by(stages[operand]);
+      feeds[operand].burst = std::max(stages[operand] / 4, 1);
+    }
+    return {};
   }
 
   Task task_;
   HopperLayouts layouts_;
   const Chip& chip_;
   double phase_share_;
-  double memory_;
+  MemoryCost memory_;
   bool transposed_ = false;
   int store_bytes_ = 0;
 };

@@ -24,11 +24,11 @@ struct Hopper {
     Office& office = *reinterpret_cast<Office*>(shared_memory() + arguments.office_offset);
     if (warp < 2) {
       if (lane == 0) prefetch_map(arguments.maps[warp]);
-      if (lane < arguments.feeds[warp].stages) {
+      if (lane < arguments.feeds[warp].stages.divisor) {
         barrier_init(&office.full[warp][lane], 1);
-        barrier_init(&office.empty[warp][lane], (arguments.feeds[warp].shared ? 2 : 1) * team * 4);
+        barrier_init(&office.empty[warp][lane], team * 4);
       }
-      fence_barrier_init();
+      fence_async_proxy();
     } else if (warp < 4) {
       const int group = warp - 2;
       if (lane < ticket_count) {
@@ -39,7 +39,7 @@ struct Hopper {
       if (lane < 2) store(&office.handed_over[group][lane], Cursor{});
       if (lane == 0 && shape.output.by_copy_engine) prefetch_map(arguments.maps[operand_e]);
     }
-    arguments.cluster > 1 ? sync_cluster() : sync_block();
+    sync_block();
 
     if (warp < 4) {
       set_registers<false, 504 - 2 * consumer_registers>();
@@ -50,13 +50,11 @@ struct Hopper {
       allow_next_kernel();
       consume(arguments, office, warp / 4 - 1);
     }
-    if (arguments.cluster > 1) sync_cluster();  // the other block may still arrive at this one's barriers
   }
 
  private:
   static constexpr int team = shape.ping_pong ? 1 : HopperShape::consumers;  // warpgroups on one tile
   static constexpr int rows = shape.rows();
-  static constexpr int tile_rows = team * rows;
   static constexpr int table_bytes = shape.table_bytes();
   static constexpr int consumer_registers = shape.blocks * shape.columns > 320 ? 232 : 224;
   static constexpr int held = static_cast<int>(shape.held) - 1;
@@ -72,6 +70,11 @@ struct Hopper {
 
     CONVOLT_INLINE void advance(int stages) {
       if (++stage == stages) *this = {0, parity ^ 1};
+    }
+    CONVOLT_INLINE Cursor after(int steps, const Divider& stages) const {
+      int passes = stage + steps;
+      const int next = stages.take_digit(passes);
+      return {next, parity ^ (passes & 1)};
     }
   };
 
@@ -104,20 +107,14 @@ struct Hopper {
   };
   static_assert(sizeof(Office) <= shape.office_bytes());
 
-  /// Rows and columns from the cluster's tile to this block's.
-  static CONVOLT_INLINE Vector<int, 2> within_cluster(const Arguments& arguments) {
-    const int rank = block_index() & (arguments.cluster - 1);
-    return {rank * (arguments.space.order.tile_m - tile_rows), rank * (arguments.space.order.tile_n - shape.columns)};
-  }
-
   /// Calls `body(round, id)` for this block's jobs; of ping-pong's, for one warpgroup's unless `group` is negative.
   /// Rounds are rotated, since tiles of unequal cost come in a short cycle.
   static CONVOLT_INLINE void for_each_job(const Arguments& arguments, int group, auto&& body) {
     const bool alternate = shape.ping_pong && group >= 0;
     CONVOLT_NO_UNROLL
     for (int round = alternate ? group : 0;; round += alternate ? 2 : 1) {
-      int place = (block_index() >> (arguments.cluster - 1)) + round;
-      const int id = round * arguments.clusters.divisor + arguments.clusters.take_digit(place);
+      int place = block_index() + round;
+      const int id = round * arguments.blocks.divisor + arguments.blocks.take_digit(place);
       if (id >= static_cast<int>(arguments.space.order.count)) return;
       body(round, id);
     }
@@ -126,8 +123,7 @@ struct Hopper {
   static CONVOLT_INLINE Job find_job(const Arguments& arguments, int id) {
     const Space& space = arguments.space;
     const Work<int> work = space.work(id);
-    const Vector<int, 2> within = within_cluster(arguments);
-    Job job{work.batch, {work.first[0] + within[0], work.first[1] + within[1]}, space.reduction(work)};
+    Job job{work.batch, {work.first[0], work.first[1]}, space.reduction(work)};
     int patches = job.taps() == 0 ? 0 : 1;
     CONVOLT_UNROLL
     for (int axis = inner_axes; axis < max_k_axes; ++axis) patches *= job.reduction.count[axis];
@@ -165,7 +161,8 @@ struct Hopper {
     sync_wave();
   }
 
-  /// One warp for each operand. Its lanes place the pieces of several steps at once, and then send them in turn.
+  /// One warp for each operand. Its lanes place the pieces of several steps at once, and then send them in bursts: one
+  /// turn of that loop takes longer than a narrow tile's step does.
   static CONVOLT_INLINE void load_tiles(const Arguments& arguments, Office& office, int operand) {
     const Feed& feed = arguments.feeds[operand];
     int my_step = lane_index();
@@ -173,7 +170,6 @@ struct Hopper {
     const int at_once = feed.pieces.quotient(wave_size);
     u8* const first_stage = shared_memory() + feed.offset + my_piece * feed.piece_bytes;
     Cursor cursor{0, 1};
-    int sender = feed.shared & block_index();  // the blocks of a cluster take turns to load for both
     for_each_job(arguments, -1, [&](int round, int /*id*/) {
       const int group = round & shape.ping_pong;
       const Cursor ticket = ticket_of(round);
@@ -187,19 +183,21 @@ struct Hopper {
       CONVOLT_NO_UNROLL
       for (int begin = wave_uniform(job.patches.begin * taps); begin < end; begin += at_once) {
         const Copy copy = copy_at(feed, moved_along_k(arguments.space, operand, *shared_job, line, begin + my_step));
+        const int count = min(at_once, end - begin);
+        const Cursor mine = cursor.after(my_step, feed.stages);
+        u8* const piece = first_stage + mine.stage * feed.stage_bytes;
+        u64* const full = &office.full[operand][mine.stage];
         wait_for_previous_kernel();
         CONVOLT_NO_UNROLL
-        for (int step = 0; step < min(at_once, end - begin); ++step) {
-          u64* full = &office.full[operand][cursor.stage];
-          barrier_wait(&office.empty[operand][cursor.stage], cursor.parity);
-          if (lane_index() == 0) barrier_arrive_expecting(full, feed.pieces.divisor * feed.piece_bytes);
-          if (step == my_step && sender == 0) {
-            start_copy(first_stage + cursor.stage * feed.stage_bytes, arguments.maps[operand], feed, copy, full);
+        for (int step = 0; step < count; step += feed.burst) {
+          if (my_step < count && inside(my_step - step, feed.burst)) {
+            barrier_wait(&office.empty[operand][mine.stage], mine.parity);
+            if (my_piece == 0) barrier_arrive_expecting(full, feed.pieces.divisor * feed.piece_bytes);
+            start_copy(piece, arguments.maps[operand], feed, copy, full);
           }
           sync_wave();
-          sender ^= feed.shared;
-          cursor.advance(feed.stages);
         }
+        cursor = cursor.after(count, feed.stages);
       }
       return_ticket(office, group, ticket);
     });
@@ -239,7 +237,7 @@ struct Hopper {
   static CONVOLT_INLINE void start_copy(u8* piece, const TensorMap& map, const Feed& feed, const Copy& copy,
                                         u64* full) {
     if (feed.im2col_rank != 0) return tma_load_im2col(piece, map, feed.im2col_rank, copy.at, copy.tap, full);
-    feed.shared ? tma_load_for_pair(piece, map, copy.at, full) : tma_load(piece, map, copy.at, full);
+    tma_load(piece, map, copy.at, full);
   }
 
   static CONVOLT_INLINE int first_row(int group) { return shape.ping_pong ? 0 : group * rows; }
@@ -248,7 +246,6 @@ struct Hopper {
     const int thread = thread_index() % 128;
     const Part output{arguments.space, arguments.output,
                       shared_memory() + arguments.tables_offset + group * table_bytes};
-    const Releaser release(arguments, office);
     Cursor cursors[2]{};
     Sums sums;
     for_each_job(arguments, group, [&](int round, int id) {
@@ -265,7 +262,7 @@ struct Hopper {
         }
       }
       int reading[2]{-1, -1};  // the stages that unfinished products need
-      multiply(arguments, office, release, walk, first_row(group) / HopperShape::block_rows, cursors, reading, sums);
+      multiply(arguments, office, walk, first_row(group) / HopperShape::block_rows, cursors, reading, sums);
 
       // All that needs no sums is done while the last products run.
       if (thread < 32) wait_tma_stores<0>();
@@ -283,7 +280,7 @@ struct Hopper {
       wgmma_wait<0>();
       CONVOLT_UNROLL
       for (int block = 0; block < shape.blocks; ++block) settle(sums[block]);
-      release(reading);
+      release(office, reading);
       if (reading[0] < 0) {
         CONVOLT_UNROLL
         for (int block = 0; block < shape.blocks; ++block) sums[block] = {};
@@ -298,24 +295,12 @@ struct Hopper {
     if (thread < 32) wait_tma_stores<0>();
   }
 
-  /// Frees stages. Each warp arrives once in each block that fills a stage: a lane for each operand and block.
-  struct Releaser {
-    bool of_a;
-    int rank;  // negative in a lane with no part in it
-    u64* empty;
-
-    CONVOLT_INLINE Releaser(const Arguments& arguments, Office& office)
-        : of_a(lane_index() % 2 == operand_a), empty(office.empty[lane_index() % 2]) {
-      const int other = lane_index() / 2;
-      const int own = wave_uniform(block_index() & (arguments.cluster - 1));
-      rank = other <= (of_a ? arguments.feeds[0].shared : arguments.feeds[1].shared) ? own ^ other : -1;
-    }
-
-    CONVOLT_INLINE void operator()(const int (&stages)[2]) const {
-      const int stage = of_a ? stages[0] : stages[1];
-      barrier_arrive_in(rank, empty + stage, (rank | stage) >= 0);
-    }
-  };
+  /// Frees a stage of each ring, unless it is negative. Each warp arrives once.
+  static CONVOLT_INLINE void release(Office& office, const int (&stages)[2]) {
+    const int lane = lane_index();
+    const int stage = lane == operand_a ? stages[0] : stages[1];
+    barrier_arrive_if(lane < 2 && stage >= 0, office.empty[lane % 2] + stage);
+  }
 
   /// A job's steps, as values that the compiler may keep in uniform registers. Offsets are in the held stage.
   struct Walk {
@@ -334,9 +319,8 @@ struct Hopper {
   }
 
   /// Starts all of a job's products, and leaves the last step's running.
-  static CONVOLT_INLINE void multiply(const Arguments& arguments, Office& office, const Releaser& release,
-                                      const Walk& walk, int first_block, Cursor (&cursors)[2], int (&reading)[2],
-                                      Sums& sums) {
+  static CONVOLT_INLINE void multiply(const Arguments& arguments, Office& office, const Walk& walk, int first_block,
+                                      Cursor (&cursors)[2], int (&reading)[2], Sums& sums) {
     const Feed(&feeds)[2] = arguments.feeds;
     int block_offsets[shape.blocks];
     CONVOLT_UNROLL
@@ -364,7 +348,7 @@ struct Hopper {
             (shared_address(shared_memory()) + feed.offset) / 16 + (operand == held ? walk.first_offset : 0);
         descriptors[operand] = shifted(feed.descriptor, ring + reading[operand] * (feed.stage_bytes >> 4));
         barrier_wait(&office.full[operand][reading[operand]], cursors[operand].parity);
-        cursors[operand].advance(feed.stages);
+        cursors[operand].advance(feed.stages.divisor);
         if (operand == held) {
           taps_left = walk.taps;
           left_in_row = walk.row_taps;
@@ -382,7 +366,7 @@ struct Hopper {
       }
       wgmma_commit();
       wgmma_wait<1>();
-      release(done);
+      release(office, done);
     }
   }
 
@@ -402,10 +386,8 @@ struct Hopper {
 
   static CONVOLT_INLINE void write_partials(const Arguments& arguments, int id, int group, const Sums& sums) {
     const Order& order = arguments.space.order;
-    const Vector<int, 2> within = within_cluster(arguments);
     const int across = order.tile_n / fragment_side;
-    const i64 first = (i64{id} * order.tile_m + within[0] + first_row(group) + warp_row()) / fragment_side * across +
-                      within[1] / fragment_side;
+    const i64 first = (i64{id} * order.tile_m + first_row(group) + warp_row()) / fragment_side * across;
     CONVOLT_UNROLL
     for (int block = 0; block < shape.blocks; ++block) {
       CONVOLT_UNROLL

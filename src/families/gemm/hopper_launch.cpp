@@ -148,13 +148,12 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
     const Dimensions& input = plan.layout.inputs[operand];
     Feed& feed = pack->feeds[operand] = plan.layout.feeds[operand];
     feed.offset = offset;
-    offset += feed.stages * feed.stage_bytes;
+    offset += feed.stages.divisor * feed.stage_bytes;
     add_trims(pack->space, tiled, plan, operand);
     index_input(pack->space, feed, task, plan, operand);
     pack.bind(pack->maps[operand], base_of(task, operand, input), input.spec());
   }
   std::ranges::copy(plan.layout.block_offsets, pack->block_offsets);
-  pack->cluster = plan.cluster;
   pack->staged_units = plan.staged_units;
   pack->staging_offset = offset;
   pack->tables_offset = offset + HopperShape::consumers * plan.staged_units * shape.unit_bytes();
@@ -168,11 +167,9 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
                 .type = fmt::format("gemm::Hopper<{}>", constant_source("gemm::HopperShape", shape)),
                 .threads = HopperShape::threads,
                 .prelude = wgmma_source(shape.dtype, shape.columns)};
-  const std::int64_t clusters = std::min<std::int64_t>(pack->space.order.count, chip.multiprocessors / plan.cluster);
-  pack->clusters = tile::Divider::by(clusters);
-  Launch launch = pack.launch(std::move(kernel), clusters * plan.cluster, offset + plan.output_bytes());
-  launch.cluster = plan.cluster;
-  program.steps.emplace_back(std::move(launch));
+  const std::int64_t blocks = std::min<std::int64_t>(pack->space.order.count, chip.multiprocessors);
+  pack->blocks = tile::Divider::by(blocks);
+  program.steps.emplace_back(pack.launch(std::move(kernel), blocks, offset + plan.output_bytes()));
   append_sum(program, tiled, plan.tiling, chip);
 }
 

@@ -10,8 +10,7 @@ namespace convolt::gemm {
 struct HopperPlan {
   HopperLayout layout;
   tile::gemm::HopperShape shape{};
-  Tiling tiling{};  // of a whole cluster
-  int cluster = 1;
+  Tiling tiling{};
   std::optional<Dimensions> stores;         // if the copy engine makes them
   std::vector<const FormAxis*> overshoots;  // otherwise, the axes that need one more bound on E
   int staged_units = 0;

@@ -199,9 +199,7 @@ Rule HopperLayouts::feed_k_major(HopperLayout& layout, const GemmAlgorithm& algo
     side.digits = box.all();
     for (const FormAxis& axis : task_.side(operand)) {
       const std::size_t bound = bound_of(axis, operand);
-      if (bound < max_bounds && algorithm.multicast == Multicast::none) {
-        layout.share *= kept_share(task_, operand, bound, box.side(&axis));
-      }
+      if (bound < max_bounds) layout.share *= kept_share(task_, operand, bound, box.side(&axis));
     }
   }
 

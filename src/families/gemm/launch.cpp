@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "families/gemm/cost.hpp"
 #include "problem/trace.hpp"
 
 namespace convolt::gemm {
@@ -13,6 +14,12 @@ namespace {
 
 using namespace tile::gemm;  // NOLINT(google-build-using-namespace): the kernels' half of this file
 using tile::ceil_div;
+
+// The cost of adding up splits, fitted as cost.hpp says.
+constexpr double sum_microseconds = 2;
+constexpr double sum_load_microseconds = 0.4;
+constexpr double sum_traffic = 1.6;  // bytes of memory's rate, to each byte of partial sums
+constexpr double sum_fragment_microseconds = 0.06;
 
 Axis table_row(const FormAxis& axis) {
   Axis row{Radix::of(axis.length)};
@@ -236,8 +243,9 @@ void add_sum_cost(Estimate& estimate, const Task& task, const Tiling& tiling, st
   if (estimate.broken) return;
   estimate.workspace += static_cast<std::size_t>(bytes);
   const double chain = ceil_div(tiling.splits, 4 * ways_for(fragments, tiling.splits, chip));
-  estimate.microseconds += launch_microseconds + 0.4 * chain + 1.6 * bytes / chip.bytes_per_microsecond +
-                           static_cast<double>(fragments) * 0.06 / chip.multiprocessors;
+  estimate.microseconds += sum_microseconds + sum_load_microseconds * chain +
+                           sum_traffic * bytes / chip.bytes_per_microsecond +
+                           sum_fragment_microseconds * static_cast<double>(fragments) / chip.multiprocessors;
 }
 
 void append_sum(Program& program, const Task& task, const Tiling& tiling, const Chip& chip) {
@@ -254,11 +262,6 @@ void append_sum(Program& program, const Task& task, const Tiling& tiling, const 
       pack.launch(chained_kernel(task, "convolt_gemm_sum", "families/gemm/sum.cuh", "SumSplits",
                                  constant_source("gemm::SumShape", shape), SumShape::waves * chip.target.wave_size()),
                   ceil_div(pack->fragments * pack->ways, SumShape::waves), SumShape::waves * shape.wave_bytes()));
-}
-
-double memory_microseconds(const Task& task, const Chip& chip) {
-  return (footprint(task, GemmForm::a) + footprint(task, GemmForm::b) + footprint(task, GemmForm::e)) /
-         chip.bytes_per_microsecond;
 }
 
 }  // namespace convolt::gemm

@@ -1,16 +1,12 @@
 // The arguments that every pipeline's kernel takes, and the kernel that adds up a split reduction.
 #pragma once
 
-#include <cmath>
-
 #include "families/epilogue.hpp"
 #include "families/family.hpp"
 #include "families/gemm/shapes.cuh"
 #include "families/gemm/task.hpp"
 
 namespace convolt::gemm {
-
-constexpr double launch_microseconds = 2;
 
 struct Tiling {
   std::array<int, 2> tile;  // rows and columns
@@ -50,11 +46,5 @@ Kernel chained_kernel(const Task& task, std::string name, std::string header, st
 void add_sum_cost(Estimate& estimate, const Task& task, const Tiling& tiling, std::int64_t tiles, const Chip& chip);
 /// Appends the kernel that adds them up, if one is due.
 void append_sum(Program& program, const Task& task, const Tiling& tiling, const Chip& chip);
-
-/// The time that memory needs to supply the inputs and take the output.
-double memory_microseconds(const Task& task, const Chip& chip);
-
-/// Like the maximum, but higher where the two are close: neither of two limits is reached while the other presses.
-inline double soft_max(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
 }  // namespace convolt::gemm

@@ -1,6 +1,7 @@
 // The host half of the portable pipeline: vector widths, tiles, cost and launch.
 #include <fmt/format.h>
 
+#include "families/gemm/cost.hpp"
 #include "families/gemm/pipeline.hpp"
 
 namespace convolt::gemm {
@@ -11,9 +12,30 @@ using tile::Major;
 using tile::gemm::LoadShape;
 using tile::gemm::PortableShape;
 
+// Fitted as cost.hpp says.
+constexpr double launch_microseconds = 2;
+constexpr double mma_sync_efficiency = 0.62;  // on a chip whose peak needs wgmma
+constexpr double vector_efficiency = 0.7;
+constexpr double fragment_bytes_per_clock = 128;
+constexpr double loaded_bytes_per_clock = 40;
+// Clocks that a multiprocessor is kept busy for.
+constexpr double access_clocks = 0.15;
+constexpr double blocking_access_clocks = 0.05;  // more, for one that is not asynchronous
+constexpr double far_access_clocks = 1;          // more, for one that shares its sector with no other
+constexpr double short_run_clocks = 0.15;
+constexpr double step_clocks = 20;
+constexpr double store_clocks = 0.3;
+constexpr double staging_clocks = 0.03;  // of one sum
+constexpr double partial_sum_clocks = 0.08;
+constexpr double block_clocks = 400;
+// Clocks that one block waits for.
+constexpr double asynchronous_latency = 200;
+constexpr double blocking_latency = 900;
+constexpr double block_latency = 4000;
+
 class PortablePlanner : public Planner {
  public:
-  PortablePlanner(Task task, const Chip& chip) : task_(std::move(task)), chip_(chip) {
+  PortablePlanner(Task task, const Chip& chip) : task_(std::move(task)), chip_(chip), memory_(task_, chip) {
     GemmForm& form = task_.form;
     for (const int operand : {GemmForm::a, GemmForm::b}) drop_idle_bounds(form, operand);
     const bool by_b = least_stride(form.k, GemmForm::b) < least_stride(form.k, GemmForm::a) &&
@@ -23,7 +45,7 @@ class PortablePlanner : public Planner {
     order_by(form.n, GemmForm::e);
     for (const int operand : {GemmForm::a, GemmForm::b}) loads_[operand] = load_shape(operand);
     share_ = phase_share(task_);
-    memory_ = memory_microseconds(task_, chip);
+    sides_ = {digits_of(form.m), digits_of(form.n)};
     store_bytes_ = vector_bytes(form, GemmForm::e, form.n);
   }
 
@@ -72,24 +94,28 @@ class PortablePlanner : public Planner {
     const double fma_per_clock =
         chip_.flops_per_microsecond(task_.form.dtype) / 2 / chip_.multiprocessors / chip_.clocks_per_microsecond;
     const bool matrix = has_matrix_cores(chip_.target, task_.form.dtype);
-    const double efficiency = (matrix && chip_.target.has_wgmma() ? 0.62 : matrix ? 0.85 : 0.7);
+    const double efficiency = !matrix ? vector_efficiency : chip_.target.has_wgmma() ? mma_sync_efficiency : 0.85;
     const double fragments = algorithm.tile_k * task_.size() *
-                             (algorithm.tile_m * algorithm.waves_n + algorithm.tile_n * algorithm.waves_m) / 128.0;
+                             (algorithm.tile_m * algorithm.waves_n + algorithm.tile_n * algorithm.waves_m) /
+                             fragment_bytes_per_clock;
     double loading = 0;
     for (const int operand : {GemmForm::a, GemmForm::b}) {
       const double elements = tiling.tile[operand] * algorithm.tile_k;
-      loading += std::max(elements * task_.size() / 40, elements / loads_[operand].vector * access_clocks(operand));
+      loading += std::max(elements * task_.size() / loaded_bytes_per_clock,
+                          elements / loads_[operand].vector * load_clocks(operand));
     }
-    const double step = soft_max(area * algorithm.tile_k / fma_per_clock / efficiency, fragments + loading);
-    const double store =
-        algorithm.splits > 1 ? area / 12 : area * task_.size() / store_bytes_ * (store_bytes_ < 8 ? 0.3 : 0.5);
+    const double step =
+        soft_max(area * algorithm.tile_k / fma_per_clock / efficiency, fragments + loading + step_clocks);
+    const double store = algorithm.splits > 1 ? area * partial_sum_clocks
+                                              : area * (staging_clocks + store_clocks * task_.size() / store_bytes_);
 
     const double count = std::ceil(static_cast<double>(ceil_div(steps(algorithm), algorithm.splits)) * share_);
     const auto blocks = static_cast<double>(ceil_div(tiles * algorithm.splits, chip_.multiprocessors));
-    const double step_latency = step + (is_asynchronous() ? 200 : 900);
-    const double clocks = std::max(blocks * (count * step + store + 400),
-                                   std::ceil(blocks / fit) * (count * step_latency + store + 4000));
-    Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond, memory_)};
+    const double step_latency = step + (is_asynchronous() ? asynchronous_latency : blocking_latency);
+    const double clocks = soft_max(blocks * (count * step + store + block_clocks),
+                                   std::ceil(blocks / fit) * (count * step_latency + store + block_latency));
+    const double memory = memory_.microseconds(runs_of(task_, GemmForm::e, {&sides_[0], &sides_[1]}, tiling.tile));
+    Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond, memory)};
     if (task_.is_general()) estimate.microseconds *= 3;
     add_sum_cost(estimate, task_, tiling, tiles, chip_);
     return estimate;
@@ -131,11 +157,13 @@ class PortablePlanner : public Planner {
   }
 
   /// Clocks that one thread's access takes from a multiprocessor, which is more when a wave's accesses lie far apart.
-  double access_clocks(int operand) const {
+  double load_clocks(int operand) const {
     const Axes& along = loads_[operand].major == Major::k ? task_.form.k : task_.side(operand);
-    if (along.empty()) return 0.15;
-    const std::int64_t stride = std::abs(along[0].steps[operand].offset) * task_.size();
-    return 0.15 + (stride >= 32 ? 1.0 : along[0].length * task_.size() < 16 ? 0.15 : 0.0);
+    const double least = access_clocks + (loads_[operand].vector * task_.size() < 4 ? blocking_access_clocks : 0);
+    if (along.empty()) return least;
+    const auto apart = static_cast<double>(std::abs(along[0].steps[operand].offset) * task_.size());
+    const double far = loads_[operand].vector == 1 ? std::min(apart / 32, 1.0) : 0;
+    return least + far * far_access_clocks + (along[0].length * task_.size() < 16 ? short_run_clocks : 0);
   }
 
   bool is_asynchronous() const { return std::min(loads_[0].vector, loads_[1].vector) * task_.size() >= 4; }
@@ -173,10 +201,11 @@ class PortablePlanner : public Planner {
 
   Task task_;
   const Chip& chip_;
+  MemoryCost memory_;
+  std::array<Digits, 2> sides_;
   std::array<LoadShape, 2> loads_{};
   int store_bytes_ = 0;
   double share_ = 1;
-  double memory_ = 0;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "families/gemm/dimensions.hpp"
+#include "families/gemm/cost.hpp"
 
 namespace convolt::gemm {
 namespace {
@@ -13,6 +13,12 @@ using tile::gemm::RepackShape;
 
 constexpr std::int64_t most_elements = std::int64_t{1} << 40;
 const Epilogue no_epilogue;
+
+// Fitted as cost.hpp says.
+constexpr double launch_microseconds = 2;
+constexpr double tile_clocks = 350;
+constexpr double access_clocks = 0.1;
+constexpr double cached_speedup = 1.1;  // the workspace may still be in the cache
 
 /// Gives the copy's columns the axes along which it writes, and its rows those along which it reads.
 void arrange(GemmForm& form, Axes axes) {
@@ -42,9 +48,13 @@ constexpr Tiling copy_tiling{{RepackShape::side, RepackShape::side}};
 double copy_microseconds(const Task& copy, const Chip& chip) {
   const auto [read, written] = widths_of(copy);
   const double accesses = RepackShape::side * RepackShape::side * copy.size() * (1.0 / read + 1.0 / written);
-  const double clocks =
-      static_cast<double>(tile::ceil_div(copy_tiling.tiles(copy.form), chip.multiprocessors)) * (350 + 0.1 * accesses);
-  return launch_microseconds + soft_max(clocks / chip.clocks_per_microsecond, memory_microseconds(copy, chip));
+  const double clocks = static_cast<double>(tile::ceil_div(copy_tiling.tiles(copy.form), chip.multiprocessors)) *
+                        (tile_clocks + access_clocks * accesses);
+  const Digits rows = digits_of(copy.form.m);
+  const Digits columns = digits_of(copy.form.n);
+  const double memory =
+      MemoryCost(copy, chip).microseconds(runs_of(copy, GemmForm::e, {&rows, &columns}, copy_tiling.tile));
+  return launch_microseconds + soft_max(clocks / chip.clocks_per_microsecond, memory / cached_speedup);
 }
 
 /// The longest axis that no padding touches.

@@ -32,7 +32,8 @@ struct OutputShape {
   constexpr int table_start(int term, int rows, int columns) const {
     int bytes = partial || by_copy_engine ? 0 : 8 * (rows + columns);
     for (int before = 0; before < term; ++before) {
-      bytes += varies[before] == Varies::both ? 8 * (rows + columns) : 4 * (varies[before] == Varies::rows ? rows : columns);
+      bytes +=
+          varies[before] == Varies::both ? 8 * (rows + columns) : 4 * (varies[before] == Varies::rows ? rows : columns);
     }
     return bytes;
   }
@@ -150,12 +151,12 @@ struct HopperShape {
 /// How the stages of A or B are filled, and how wgmma reads them.
 struct Feed {
   int offset;  // of the ring in shared memory
-  int stages;
+  Divider stages;
   int stage_bytes;
+  int burst;        // stages whose copies start together
   Divider pieces;   // copies that fill a stage
   int piece_lines;  // the rows or columns of the tile that one covers
   int piece_bytes;
-  int shared;  // by the two blocks of a cluster
 
   /// The rank of an im2col map, or 0. For one, coordinates 1 to 3 are a tap's offsets, and 4 counts pixels.
   int im2col_rank;
@@ -172,8 +173,7 @@ struct HopperArguments {
   TensorMap maps[3];
   Feed feeds[2];
   int block_offsets[HopperShape::max_blocks];  // in A's stage
-  int cluster;                                 // blocks
-  Divider clusters;
+  Divider blocks;
   int staged_units;  // at once, by one warpgroup
   int staging_offset;
   int tables_offset;

@@ -9,7 +9,7 @@ namespace {
 
 using tile::ceil_div;
 
-// Microseconds.
+// Fitted to measurements on an H200. Microseconds:
 constexpr double launch = 1.2;
 constexpr double memory_latency = 0.7;
 constexpr double cache_latency = 0.3;
@@ -17,6 +17,14 @@ constexpr double fold_latency = 0.4;
 
 constexpr double usable_cache = 0.45;  // of the last level, for data that any multiprocessor may read
 constexpr double cache_speedup = 1.8;
+constexpr double read_weight = 1;  // shares of a plain copy's time
+constexpr double write_weight = 1;
+constexpr double partial_weight = 1;
+constexpr double run_waste_bytes = 8;
+constexpr double tail_share = 0.08;  // of a block's time, that memory idles for at the end
+constexpr double issue_weight = 1;
+constexpr double finishing_weight = 1;  // of loads that every block of the second pass repeats
+constexpr double block_weight = 1;
 
 class Model {
  public:
@@ -41,18 +49,19 @@ class Model {
         std::min(1.0, usable_cache * static_cast<double>(chip_.cache_bytes) * rounds_in_cache(rounds) / inputs);
     const double reread =
         stage_.kind == Kind::apply && !stage_.uses_partials && !stage_.uses_totals ? 1 : (1 - kept) * (1 - cached);
-    const double far = (first * inputs + second * reread * inputs + tensor * outputs()) * waste() + partial_bytes();
-    const double near = (first + second * (1 - kept)) * inputs + tensor * outputs() + partial_bytes();
-    const double memory = std::max(far, near / cache_speedup) / chip_.bytes_per_microsecond;
+    const double far = (read_weight * (first + second * reread) * inputs + write_weight * tensor * outputs()) * waste();
+    const double near = (first + second * (1 - kept)) * inputs + tensor * outputs() + partial_weight * partial_bytes();
+    const double memory = std::max(far, near / cache_speedup) * (1 + tail_share / rounds) / chip_.bytes_per_microsecond;
 
     const double fixed =
         parts * (first * fold_latency * (stage_.kind == Kind::whole ? 2 : 1) + second * cache_latency) +
         (stage_.tiling.cluster.size > 1) * fold_latency + (std::ceil(strip() / shape_.threads) - 1) * memory_latency +
-        (stage_.kind == Kind::apply && stage_.uses_partials ? finishing(strip_statistics()) : 0);
+        (stage_.kind == Kind::apply && stage_.uses_partials ? finishing_weight * finishing(strip_statistics()) : 0);
     const double waiting = rounds * slabs * (first * memory_latency + second * (1 - kept) * memory_latency);
     const double busiest = std::ceil(blocks / chip_.multiprocessors);
     const double issue =
-        busiest * (slabs * (first + second) * slab_clocks() + parts * block_clocks()) / chip_.clocks_per_microsecond;
+        busiest * (issue_weight * slabs * (first + second) * slab_clocks() + block_weight * parts * block_clocks()) /
+        chip_.clocks_per_microsecond;
     const double overlapped =
         std::pow(std::pow(memory, 4) + std::pow(waiting + (rounds - 1) * fixed, 4) + std::pow(issue, 4), 0.25);
     return launch + fixed + overlapped;
@@ -86,7 +95,7 @@ class Model {
     const bool joined = geometry_.across() && reach >= static_cast<double>(geometry_.step_axes[0].strides[lead]);
     return joined ? 4096 : std::min(reach, static_cast<double>(along.size)) * size_of(shape_.dtype);
   }
-  double waste() const { return 1 + 8 / run_bytes(); }
+  double waste() const { return 1 + run_waste_bytes / run_bytes(); }
 
   /// A multiprocessor's clocks for one slab of one block.
   double slab_clocks() const {

@@ -7,7 +7,6 @@
 #include "families/window/search.hpp"
 
 namespace convolt {
-extern double knob[80];
 namespace {
 
 using tile::ceil_div;
@@ -16,6 +15,21 @@ using tile::round_up;
 
 constexpr int widest_group = 512;
 constexpr int most_phases = 16;  // each has its own code
+
+// Fitted with the constants of window/cost.cpp.
+constexpr double fragment_instructions = 1.78;
+constexpr double gradient_fragment_instructions = 3.56;
+constexpr double rounding_instructions = 1;  // of each tf32 register
+constexpr double gradient_rounding_instructions = 3;
+constexpr double fragment_weight = 1.49;   // on shared memory's clocks
+constexpr double put_instructions = 16.8;  // for an atom of sums
+constexpr double unpack_instructions = 26.9;
+constexpr double put_weight = 1;
+constexpr double job_instructions = 88;
+constexpr double plane_instructions = 29;
+constexpr double gradient_job_instructions = 103;
+constexpr double gradient_atom_instructions = 12.4;
+constexpr double vector_atom_instructions = 32;
 
 class PatchFamily final : public Family<PatchAlgorithm> {
  public:
@@ -209,11 +223,17 @@ class PatchFamily final : public Family<PatchAlgorithm> {
   TileWork atom_work(double products, double a, double b, double conflicts) const {
     if (!on_matrix_cores()) {
       const double loads = (a + b) * (problem_.weight_gradient() ? 16 : 4);
-      return {.instructions = products * 32 + loads, .shared_clocks = loads * 2};
+      return {.instructions = products * vector_atom_instructions + loads, .shared_clocks = loads * 2};
     }
-    const double rounding = problem_.element() == 4 ? (problem_.weight_gradient() ? 3 : 1) * (4 * a + 2 * b) : 0;
-    return {.instructions = products + knob[33] * (problem_.weight_gradient() ? 2 : 1) * (a + b) + rounding,
-            .shared_clocks = knob[34] * (4 * a * conflicts + 2 * b),
+    const double rounding =
+        problem_.element() == 4
+            ? (problem_.weight_gradient() ? gradient_rounding_instructions : rounding_instructions) * (4 * a + 2 * b)
+            : 0;
+    return {.instructions =
+                products +
+                (problem_.weight_gradient() ? gradient_fragment_instructions : fragment_instructions) * (a + b) +
+                rounding,
+            .shared_clocks = fragment_weight * (4 * a * conflicts + 2 * b),
             .matrix_clocks = atom_clocks(problem_.chip(), products)};
   }
 
@@ -234,9 +254,10 @@ class PatchFamily final : public Family<PatchAlgorithm> {
                               jobs * steps * input_rows * shape.atoms_m, jobs * steps * height.taps * across,
                               std::gcd(width.stride, 8));
     const double atoms = jobs * phases * window.depth.phases * shape.rows * shape.atoms_m * across;
-    work.instructions +=
-        knob[35] * atoms * (shape.packed_phases ? 16 : 10) + knob[36] * jobs * (60 + 20 * phases * window.depth.taps);
-    work.shared_clocks += atoms * problem_.element() * std::gcd(window.width.phases, 8) * (1 + shape.packed_phases);
+    work.instructions += atoms * (shape.packed_phases ? unpack_instructions : put_instructions) +
+                         jobs * (job_instructions + plane_instructions * phases * window.depth.taps);
+    work.shared_clocks +=
+        put_weight * atoms * problem_.element() * std::gcd(window.width.phases, 8) * (1 + shape.packed_phases);
     work.busy_waves = jobs / ceil_div(shape.jobs(), shape.waves(wave_size_));
     return work;
   }
@@ -249,7 +270,7 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     TileWork work = atom_work(jobs * height.taps * shape.rows * shape.atoms_m * across,
                               jobs * std::min(height.extent(shape.rows), shape.rows * height.taps) * shape.atoms_m,
                               jobs * shape.rows * across, std::gcd(shape.window.width.stride, 8));
-    work.instructions += knob[37] * jobs * (50 + 6 * shape.atoms_m);
+    work.instructions += jobs * (gradient_job_instructions + gradient_atom_instructions * shape.atoms_m);
     work.busy_waves = jobs / ceil_div(pieces, shape.waves(wave_size_) / shape.tasks());
     work.matrix_clocks *= round_up(shape.waves(wave_size_), 2) / static_cast<double>(shape.waves(wave_size_));
     return work;

@@ -1,22 +1,74 @@
 // Estimates a window kernel's time from the work of one tile, the blocks that share a multiprocessor, and the bytes
-// that must come from memory. The constants are fitted to measurements on an H100.
+// that must come from memory. The constants are fitted to measurements on an H200.
 #include "families/window/cost.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 namespace convolt {
-
-double knob[80] = {3.02,  188,  14.5,  3.47,  790,   954,   2.55e+03, 2.17,  0.894, 2.93,  0.286, 2.1,
-                   0.418, 1.57, 1.54,  0.649, 0.876, 1.24,  0.579,    0.718, 17.1,  2.05,  0.255, 0.527,
-                   0.447, 6.31, 0.154, 1.01,  2.75,  0.155, 1.37,     0.61,  1.07,  1.78,  1.49,  1.68,
-                   1.46,  2.06, 15.9,  0.576, 2.92,  0.554, 0.67,     1,     1,     0.472, 1.91,  0.214,
-                   0.137, 7.82, 1,     1,     1,     4.05,  1,        1,     1,     1,     1,     1};
-
 namespace {
 
 using tile::ceil_div;
 using tile::Transfer;
+
+constexpr double launch_microseconds = 2.17;
+constexpr double sum_microseconds = 2.02;
+constexpr double sum_traffic = 2.75;  // bytes of memory's rate, to each byte of partial sums
+
+// A multiprocessor's rates.
+constexpr double instructions_per_clock = 3.02;
+constexpr double cache_bytes_per_clock = 100;
+constexpr double shared_weight = 0.876;
+constexpr double matrix_efficiency = 0.565;
+
+// Bytes that each contiguous run costs beyond its own, and more if its ends split 32-byte sectors.
+constexpr double cache_run_bytes = 14.5;
+constexpr double cache_split_bytes = 150;
+constexpr double read_run_bytes = 4.4;
+constexpr double read_split_bytes = 16;
+constexpr double written_run_bytes = 4.6;
+constexpr double written_split_bytes = 292;
+
+// Shares of a plain copy's time.
+constexpr double read_weight = 1.05;
+constexpr double write_weight = 1.15;
+constexpr double halo_weight = 0.0154;
+constexpr double caches_to_forgive = 4.05;  // tensors this many times the cache's size feel half of their runs' cost
+
+// Instructions and clocks of shared memory, for each wave's turn at a copy.
+constexpr double tile_instructions = 65;
+constexpr double access_instructions = 20.5;
+constexpr double strand_instructions = 7.1;
+constexpr double access_clocks = 0.57;
+constexpr double line_clocks = 1.91;
+constexpr double fold_instructions = 1.57;
+constexpr double fold_clocks = 1.54;
+constexpr double matrix_transpose_instructions = 14;
+constexpr double element_transpose_instructions = 18;
+constexpr double transpose_clocks = 8;
+
+// The copy engine's clocks.
+constexpr double engine_run_clocks = 3.15;
+constexpr double engine_byte_clocks = 0.0065;
+constexpr double engine_store_weight = 1;
+constexpr double engine_padding_weight = 5;  // of bytes fetched for padding that is not clipped
+
+// Clocks that a block waits.
+constexpr double start_clocks = 2550;
+constexpr double start_cache_weight = 3.91;
+constexpr double filter_step_clocks = 315;
+constexpr double gradient_step_clocks = 17.9;
+constexpr double barrier_clocks = 300;
+constexpr double walk_clocks = 200;
+constexpr double round_trip_clocks = 204;
+constexpr double instruction_clocks = 3.47;
+constexpr double copy_instruction_clocks = 2.87;
+constexpr double computing_weight = 0.579;
+constexpr double copy_shared_weight = 0.264;
+constexpr double arrival_clocks = 2460;
+constexpr double arrival_cache_weight = 0.255;
+constexpr double arrival_engine_weight = 0.137;
+constexpr double drain_weight = 0.5;  // of the copy engine's time to free a lone output buffer
 
 /// Units that work side by side finish a little later than the slowest would alone.
 double overlapped(std::initializer_list<double> times) {
@@ -62,35 +114,38 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& tens
                                                                                                           : columns));
   const std::int64_t period = side.planar() ? side.sizes[2] | box.columns : all_channels | box.channels();
   const double splits = period * box.element() % 32 == 0 ? 0 : 1;
-  CopyWork work{
-      .shared_clocks = box.bytes() / 128.0,
-      .cache_bytes = bytes * (1 + (knob[2] + knob[38] * 16 * splits) / run),
-      .memory_share = 1 + (written ? knob[39] * 8 + knob[40] * 100 * splits : knob[41] * 8 + knob[42] * 24 * splits) /
-                              std::max(run, 32.0)};
+  CopyWork work{.shared_clocks = box.bytes() / 128.0,
+                .cache_bytes = bytes * (1 + (cache_run_bytes + cache_split_bytes * splits) / run),
+                .memory_share = 1 + (written ? written_run_bytes + written_split_bytes * splits
+                                             : read_run_bytes + read_split_bytes * splits) /
+                                        std::max(run, 32.0)};
   if (arranged.folded_taps > 0) {
     const double gathered = arranged.folded_taps * arranged.segment_channels;
-    work.instructions += knob[13] * arranged.pixels() / lanes * (1.5 * gathered + 20);
-    work.shared_clocks += knob[14] * arranged.pixels() / lanes * (gathered + arranged.width() * box.element() / 4);
+    work.instructions += fold_instructions * arranged.pixels() / lanes * (1.5 * gathered + 20);
+    work.shared_clocks += fold_clocks * arranged.pixels() / lanes * (gathered + arranged.width() * box.element() / 4);
   } else if (box.planar != arranged.planar) {
     const bool by_matrices = box.element() == 2 && problem.chip().target.vendor == Vendor::nvidia;
     const double vectors = box.runs() * ceil_div(box.run(), box.pack()) * tile::round_up(box.lines(), 4) / lanes;
-    work.instructions += knob[43] * vectors * (by_matrices ? 14 : 18);
-    work.shared_clocks += knob[44] * vectors * 8;
+    work.instructions += vectors * (by_matrices ? matrix_transpose_instructions : element_transpose_instructions);
+    work.shared_clocks += vectors * transpose_clocks;
   }
 
   const double accesses = box.pixels() * (written ? channels : box.width()) / (box.vector * lanes);
   switch (box.transfer) {
     case Transfer::tma:
-      work.engine_clocks = box.lines() * box.runs() * (knob[11] * 1.5 + knob[12] * box.pitch / 64);
-      work.cache_bytes *= whole || box.planar ? 1 : 1 + knob[20] * (box.pitch / (box.run() * box.element() * 1.0) - 1);
+      work.engine_clocks = box.lines() * box.runs() * (engine_run_clocks + engine_byte_clocks * box.pitch) *
+                           (written ? engine_store_weight : 1);
+      work.cache_bytes *= whole || box.planar || box.clipped
+                              ? 1
+                              : 1 + engine_padding_weight * (box.pitch / (box.run() * box.element() * 1.0) - 1);
       break;
     case Transfer::vectors: {
       const double row_lanes = std::clamp(threads * box.vector / (box.columns * box.width()), 1, box.rows);
       const double strand = ceil_div(box.rows, static_cast<int>(row_lanes));
-      work.instructions += accesses * (knob[9] * 7 + knob[45] * (15 + 30.0 / box.images) / strand);
+      work.instructions += accesses * (access_instructions + strand_instructions * (1 + 2.0 / box.images) / strand);
       work.shared_clocks +=
-          accesses * (knob[10] * 2 + knob[46] * lanes * box.vector * box.element() / std::min(run, 128.0));
-      if (box.blocks() && !written) work.round_trips = knob[47] * std::ceil(accesses * lanes / (strand * threads));
+          accesses * (access_clocks + line_clocks * lanes * box.vector * box.element() / std::min(run, 128.0));
+      if (box.blocks() && !written) work.round_trips = std::ceil(accesses * lanes / (strand * threads));
       break;
     }
   }
@@ -100,7 +155,7 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& tens
 }  // namespace
 
 double atom_clocks(const Chip& chip, double atoms) {
-  return knob[17] * atoms * 2048 / (chip.matrix_fma_per_clock * 0.7);
+  return atoms * 2048 / (chip.matrix_fma_per_clock * matrix_efficiency);
 }
 
 int skeleton_registers(const tile::WindowShape& shape) {
@@ -124,30 +179,34 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const CopyWork in = copy_work(problem, problem.input(), shape.raw_input, shape.input, false, shape.threads);
   const CopyWork out =
       copy_work(problem, problem.output(), shape.raw_output, shape.output, !shape.weight_gradient, shape.threads);
-  CopyWork copies{.instructions = knob[15] * 100 * waves};
+  CopyWork copies{.instructions = tile_instructions * waves};
   copies.add(in, planes);
   copies.add(out, shape.depth.phases);
-  const double cache = copies.cache_bytes / knob[1];
-  const double throughput = overlapped({(copies.instructions + arithmetic.instructions) / knob[0],
-                                        knob[16] * (copies.shared_clocks + arithmetic.shared_clocks),
+  const double cache = copies.cache_bytes / cache_bytes_per_clock;
+  const double throughput = overlapped({(copies.instructions + arithmetic.instructions) / instructions_per_clock,
+                                        shared_weight * (copies.shared_clocks + arithmetic.shared_clocks),
                                         arithmetic.matrix_clocks, copies.engine_clocks, cache});
 
   // A block does one thing after another; only the other blocks of its multiprocessor fill the gaps.
   const double computing =
-      overlapped({knob[3] * arithmetic.instructions / arithmetic.busy_waves, arithmetic.instructions / 4,
+      overlapped({instruction_clocks * arithmetic.instructions / arithmetic.busy_waves, arithmetic.instructions / 4,
                   arithmetic.shared_clocks, arithmetic.matrix_clocks * std::max(1.0, 4 / arithmetic.busy_waves)});
-  const double barriers = 2 + shape.transposes_input() * planes + shape.transposes_output();
-  const double working = knob[4] * barriers / 2 + knob[5] * copies.round_trips + knob[18] * computing +
-                         knob[19] * 4 * copies.instructions / waves + knob[23] * copies.shared_clocks / 2;
-  const double arrival = knob[21] * 1200 + knob[22] * cache + knob[48] * copies.engine_clocks;
+  const double barriers = 1 + !shape.starts_freely() + shape.transposes_input() * planes + shape.transposes_output();
+  const bool awaits_store = shape.stores_by_tma() && shape.output_slots() < 2 && !shape.transposes_output();
+  const double drain = awaits_store ? drain_weight * out.engine_clocks : 0;
+  const double working = walk_clocks + barrier_clocks * barriers + drain + round_trip_clocks * copies.round_trips +
+                         computing_weight * computing + copy_instruction_clocks * copies.instructions / waves +
+                         copy_shared_weight * copies.shared_clocks;
+  const double arrival = arrival_clocks + arrival_cache_weight * cache + arrival_engine_weight * copies.engine_clocks;
   const double latency = shape.prefetch == 0 ? working + (copies.round_trips > 0 ? 0 : arrival)
                                              : overlapped({working, arrival / shape.prefetch});
 
   const double blocks = static_cast<double>(ceil_div(grid.blocks(), chip.multiprocessors));
   const double together = std::min<double>(blocks, grid.resident_blocks);
   const double filter_steps = static_cast<double>(shape.filter.count()) / (shape.filter.vector * shape.threads);
-  const double start = knob[6] + filter_steps * (shape.weight_gradient ? knob[24] * 40 : knob[25] * 50) +
-                       knob[49] * together * cache / 2;
+  const double start = start_clocks +
+                       filter_steps * (shape.weight_gradient ? gradient_step_clocks : filter_step_clocks) +
+                       start_cache_weight * together * cache;
   const double clocks =
       blocks / together * arithmetic.rounds * (start + tiles * overlapped({together * throughput, latency}));
 
@@ -159,13 +218,15 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const double rereads =
       std::max(0.0, copies.cache_bytes * static_cast<double>(grid.tiles * grid.channel_blocks) - bytes);
   const double waste = tensor_bytes(problem.input()) * (in.memory_share - 1) +
-                       tensor_bytes(problem.output()) * (out.memory_share - 1) + knob[26] * 0.1 * rereads;
-  const double uncached = bytes / (bytes + knob[53] * static_cast<double>(chip.cache_bytes));
-  const double memory = (bytes + waste * uncached) / (knob[8] * chip.bytes_per_microsecond);
+                       tensor_bytes(problem.output()) * (out.memory_share - 1) + halo_weight * rereads;
+  const double uncached = bytes / (bytes + caches_to_forgive * static_cast<double>(chip.cache_bytes));
+  const double written = shape.weight_gradient ? 0 : tensor_bytes(problem.output());
+  const double memory =
+      (read_weight * (bytes - written) + write_weight * written + waste * uncached) / chip.bytes_per_microsecond;
   const std::size_t workspace = problem.workspace(grid);
   const double sum =
-      workspace == 0 ? 0 : knob[27] * 2 + knob[28] * static_cast<double>(workspace) / chip.bytes_per_microsecond;
-  return {.microseconds = knob[7] + overlapped({clocks / chip.clocks_per_microsecond, memory}) + sum,
+      workspace == 0 ? 0 : sum_microseconds + sum_traffic * static_cast<double>(workspace) / chip.bytes_per_microsecond;
+  return {.microseconds = launch_microseconds + overlapped({clocks / chip.clocks_per_microsecond, memory}) + sum,
           .workspace = workspace};
 }
 

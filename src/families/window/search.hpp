@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <initializer_list>
 #include <vector>
 
@@ -27,23 +26,23 @@ class Shortlist {
 
   void consider(const FamilyAlgorithm& algorithm) {
     if (broken_rule(signature_, algorithm)) return;
-    if (!add(algorithm, 1)) add(algorithm, 0);
+    if (!add(algorithm, 1, 1)) add(algorithm, 0, 1);
   }
 
-  /// The depth of prefetch is varied for the leaders alone.
+  /// The buffering is varied for the leaders alone.
   std::vector<FamilyAlgorithm> best() {
-    constexpr std::size_t length = 12;
+    const std::size_t length = getenv("CONVOLT_KEEP") ? atoi(getenv("CONVOLT_KEEP")) : 12;
     std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
     entries_.resize(std::min(entries_.size(), 3 * length));
     for (const Entry& leader : std::vector(entries_)) {
-      if (leader.algorithm.tile.prefetch == 0) continue;
-      for (const int prefetch : {0, 2}) add(leader.algorithm, prefetch);
+      for (const auto& [prefetch, outputs] : {std::pair{0, 1}, {2, 1}, {1, 2}, {2, 2}}) {
+        add(leader.algorithm, prefetch, outputs);
+      }
     }
     std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
     std::vector<FamilyAlgorithm> algorithms;
-    const std::size_t wanted = std::getenv("CONVOLT_KEEP") ? std::atoi(std::getenv("CONVOLT_KEEP")) : length;
     for (const Entry& entry : entries_) {
-      if (algorithms.size() == wanted) break;
+      if (algorithms.size() == length) break;
       if (std::ranges::find(algorithms, entry.algorithm) == algorithms.end()) algorithms.push_back(entry.algorithm);
     }
     return algorithms;
@@ -55,8 +54,9 @@ class Shortlist {
     FamilyAlgorithm algorithm;
   };
 
-  bool add(FamilyAlgorithm algorithm, int prefetch) {
+  bool add(FamilyAlgorithm algorithm, int prefetch, int output_buffers) {
     algorithm.tile.prefetch = prefetch;
+    algorithm.tile.output_buffers = output_buffers;
     const Estimate estimate = family_.estimate(algorithm);
     if (!estimate.broken) entries_.push_back({estimate.microseconds, algorithm});
     return !estimate.broken;

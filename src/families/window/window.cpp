@@ -7,7 +7,6 @@
 #include "families/epilogue.hpp"
 
 namespace convolt {
-thread_local int experiment = 0;
 namespace {
 
 using tile::ceil_div;
@@ -128,8 +127,7 @@ bool WindowProblem::suits_tma(const Side& side) const {
 tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const {
   const std::int64_t channels = side.channels;
   const bool gapless = box.segment_channels == box.segment_width || (box.segments == 1 && box.channels() >= channels);
-  bool tma = travel.tma && (!travel.written || ((experiment & 1) && box.row_step * box.column_step == 1)) && gapless &&
-             suits_tma(side);
+  bool tma = travel.tma && (!travel.written || box.row_step * box.column_step == 1) && gapless && suits_tma(side);
   tile::BoxShape raw = box;
   raw.transfer = Transfer::vectors;
   raw.planar = side.planar() || travel.planar;
@@ -137,7 +135,7 @@ tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& sid
     if (side.tensor.channel == 1) raw.vector = aligned_bytes(side, channels | box.segment_channels) / element();
     if (box.planar) raw.pitch = odd_packs(box.width() * element());
     const bool spills = raw.pitch > box.channels() * element() && box.channels() < channels;  // into other channels
-    raw.clipped = tma && spills && channels % box.channels() == 0 && (travel.written || (experiment & 2)) &&
+    raw.clipped = tma && spills && channels % box.channels() == 0 &&
                   side.sizes[depth] * side.tensor.spatial[depth] * element() < 16 * largest_index;
     tma = tma && !(travel.written && spills && !raw.clipped);
   } else {
@@ -155,8 +153,9 @@ tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& sid
     }
     raw.pitch = odd_packs(raw.columns * element());
     const bool spills = raw.pitch > box.columns * element() && !travel.lone;
+    const bool short_lines = raw.columns * element() < 128;  // which threads store faster than the copy engine does
     tma = tma && side.planar() && !(box.planar && travel.tight) && raw.vector == raw.pack() &&
-          !(travel.written && spills);
+          !(travel.written && (spills || short_lines));
   }
   if (tma && fits_tma(raw)) raw.transfer = Transfer::tma;
   raw.clipped &= raw.transfer == Transfer::tma;
@@ -207,9 +206,8 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
                           .weight_gradient = weight_gradient(),
                           .output_splits = channels.output_splits,
                           .prefetch = tile.prefetch,
+                          .output_buffers = tile.output_buffers,
                           .threads = threads,
-                          .two_outputs = (experiment & 4) && !weight_gradient(),
-                          .early = (experiment & 8) != 0,
                           .partial_sums = 1};
   const bool banded = channels.span > 0;
   const auto box = [&](const BoxChannels& side) {
@@ -315,6 +313,9 @@ Rule WindowProblem::broken_rule(const WindowTile& tile, const tile::WindowShape&
     return "the sums must fit in registers";
   }
   if (shape.transposes_input() && tile.prefetch == 0) return "a transposed input must be prefetched";
+  if (tile.output_buffers > 1 && (weight_gradient() || shape.transposes_output())) {
+    return "a second buffer serves only results that are stored as they lie";
+  }
   if (shape.input_slots() > 16) return "the ring holds up to 16 planes";
   const double tiles = static_cast<double>(conv_.batch) * static_cast<double>(output_.sizes[depth]) *
                        static_cast<double>(ceil_div(output_.sizes[height], tile.rows) + shape.height.interleave) *

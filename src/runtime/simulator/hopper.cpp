@@ -1,4 +1,4 @@
-// Models of wgmma, stmatrix, clusters and the copy engine's im2col mode, from the PTX manual.
+// Models of wgmma, stmatrix and the copy engine's im2col mode, from the PTX manual.
 #include "runtime/simulator/hopper.cuh"
 
 #include <fmt/format.h>
@@ -119,14 +119,8 @@ void sync_warpgroup(int barrier) {
   meeting.meet("sync_warpgroup");
 }
 
-void barrier_arrive_in(int rank, void* barrier, bool wanted) {
-  if (wanted) sim::in_block(rank, [&](auto place) { barrier_arrive(place(barrier)); });
-}
-
-void tma_load_for_pair(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier) {
-  for (int rank = 0; rank < 2; ++rank) {
-    sim::in_block(rank, [&](auto place) { tma_load(place(shared), map, at, place(barrier)); });
-  }
+void barrier_arrive_if(bool wanted, void* barrier) {
+  if (wanted) barrier_arrive(barrier);
 }
 
 void tma_load_im2col(void* shared, const TensorMap& map, int rank, const Vector<int, 5>& at, const Vector<int, 3>& tap,

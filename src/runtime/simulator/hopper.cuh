@@ -25,9 +25,7 @@ namespace convolt::tile {
 template <bool more, int count>
 void set_registers() {}
 void sync_warpgroup(int barrier);
-inline void fence_barrier_init() {}
-void barrier_arrive_in(int rank, void* barrier, bool wanted);
-void tma_load_for_pair(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier);
+void barrier_arrive_if(bool wanted, void* barrier);
 void tma_load_im2col(void* shared, const TensorMap& map, int rank, const Vector<int, 5>& at, const Vector<int, 3>& tap,
                      void* barrier);
 

@@ -1,4 +1,4 @@
-// wgmma, and what a pipeline around it needs: clusters, the copy engine's im2col mode, stmatrix.
+// wgmma, and what a pipeline around it needs: the copy engine's im2col mode, stmatrix.
 #pragma once
 
 #include "tile/isa/tma.cuh"
@@ -15,28 +15,12 @@ CONVOLT_INLINE void set_registers() {
 /// `barrier` is from 1 to 15, and this warpgroup's own.
 CONVOLT_INLINE void sync_warpgroup(int barrier) { asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory"); }
 
-/// Shows new barriers to the copy engine and to the rest of the cluster.
-CONVOLT_INLINE void fence_barrier_init() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  fence_async_proxy();
-}
-
-/// If `wanted`, arrives at the barrier in the same place in any block of the cluster.
-CONVOLT_INLINE void barrier_arrive_in(int rank, void* barrier, bool wanted) {
-  asm volatile(
-      "{ .reg .b32 remote; .reg .pred p; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 remote, %0, %1;\n"
-      "@p mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(barrier)),
-      "r"(rank), "r"(int{wanted})
-      : "memory");
-}
-
-/// `tma_load` into both blocks of a cluster of two.
-CONVOLT_INLINE void tma_load_for_pair(void* shared, const TensorMap& map, const Vector<int, 5>& at, void* barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
-      "[%1, {%3,%4,%5,%6,%7}], [%2], %8;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(shared_address(barrier)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "h"(u16{3})
-      : "memory");
+/// Has no branch, which would come between one wgmma and the next.
+CONVOLT_INLINE void barrier_arrive_if(bool wanted, void* barrier) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+                   shared_address(barrier)),
+               "r"(int{wanted})
+               : "memory");
 }
 
 /// Starts to copy a run of pixels from `at` (channel, width, height, depth, image) on, each displaced by `tap`.

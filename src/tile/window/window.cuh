@@ -30,7 +30,6 @@ class Window {
       if (shape.raw_output.transfer == Transfer::tma && thread_index() == 0) prefetch_map(arguments.output_map);
     }
     wait_for_previous_kernel();
-    if (shape.early) allow_next_kernel();
   }
 
   /// Forward and backward data. `prepare()` runs once, behind the first loads. `compute(phase)` puts one plane of
@@ -255,7 +254,7 @@ class Window {
       }
       visit();
     }
-    if (!shape.early) allow_next_kernel();
+    allow_next_kernel();
   }
 
   static CONVOLT_INLINE void finish_stores() {

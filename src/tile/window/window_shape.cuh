@@ -78,9 +78,8 @@ struct WindowShape {
   int weight_gradient;
   int output_splits;  // blocks that share their input channels and divide the output's
   int prefetch;       // tiles that are loaded ahead
+  int output_buffers;
   int threads;
-  int two_outputs;
-  int early;
   int partial_sums;  // weight gradient: how many each part leaves
   EpilogueShape epilogue;
   int per_channel_terms;  // a bit for each D operand that varies with the channel alone
@@ -109,7 +108,7 @@ struct WindowShape {
     return transposes_input() && transposes_output() && depth.phases == 1 && raw_output.bytes() <= input.bytes();
   }
   constexpr int output_slots() const {
-    if (!weight_gradient) return recycles_plane() ? 0 : 1 + (two_outputs && !transposes_output());
+    if (!weight_gradient) return recycles_plane() ? 0 : output_buffers;
     return transposes_input() ? max(1, prefetch) + !transposes_output() : prefetch + 1;
   }
 

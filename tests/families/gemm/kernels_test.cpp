@@ -36,7 +36,7 @@ void expect_right(std::initializer_list<std::pair<const char*, std::string>> cas
 TEST(GemmKernels, EachGatherIsRight) {
   const char* forward = "conv n=3 c=64 k=64 input=20x18 filter=3x3 pad=1x2 pass=fwd dtype=bf16";
   const char* weights = "conv n=3 c=64 k=64 input=20x18 filter=3x3 pad=1x2 pass=wrw dtype=bf16";
-  const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=192 tile_k=64 splits=1 multicast=none ";
+  const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=192 tile_k=64 splits=1 ";
   expect_right({{forward, tile + "swapped=true gather=box"},
                 {forward, tile + "swapped=true gather=im2col"},
                 {forward, tile + "swapped=true gather=strip"},
@@ -46,10 +46,10 @@ TEST(GemmKernels, EachGatherIsRight) {
                 {weights, tile + "swapped=false gather=strip"}});
 }
 
-TEST(GemmKernels, ClustersAndSplitsAreRightOverManyRounds) {
+TEST(GemmKernels, BothPipelinesAreRightOverManyRounds) {
   const char* line = "einsum a=bmk b=bkn out=bmn extents=b:7,m:264,n:136,k:200 dtype=f16";
-  expect_right({{line, "pipeline=cooperative tile_m=128 tile_n=64 splits=1 multicast=rows"},
-                {line, "pipeline=ping_pong tile_m=64 tile_n=64 splits=3 multicast=columns"}});
+  expect_right({{line, "pipeline=cooperative tile_m=128 tile_n=64 splits=1"},
+                {line, "pipeline=ping_pong tile_m=64 tile_n=64 splits=3"}});
 }
 
 TEST(GemmKernels, PhasesWithoutTapsStillGetTheEpilogue) {
@@ -65,7 +65,7 @@ TEST(GemmKernels, RepackedOperandsAreRight) {
 }
 
 TEST(GemmKernels, LargeRepackedOperandsAreRightInSlices) {
-  const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=64 multicast=none ";
+  const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=64 ";
   const std::string forward = tile + "splits=1 repack_a=k_major repack_b=k_major";
   const std::string weights = tile + "splits=2 gather=im2col repack_a=mn_major repack_b=mn_major";
   expect_right(

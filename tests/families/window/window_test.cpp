@@ -1,6 +1,7 @@
 // The ways of the window families that random layers seldom take.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <set>
 
 #include "convolt/text.hpp"
