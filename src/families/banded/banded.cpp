@@ -12,12 +12,12 @@ using tile::ceil_div;
 constexpr int most_unrolled_products = 512;
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double fragment_instructions = 1;
-constexpr double put_instructions = 10;  // for an atom of sums
-constexpr double step_instructions = 20;
-constexpr double job_instructions = 30;
-constexpr double shared_weight = 1;
-constexpr double matrix_weight = 1;
+constexpr double fragment_instructions = 1.04;
+constexpr double put_instructions = 13;  // for an atom of sums
+constexpr double step_instructions = 23;
+constexpr double job_instructions = 31;
+constexpr double shared_weight = 1.23;
+constexpr double matrix_weight = 1.21;
 
 class BandedFamily final : public Family<BandedAlgorithm> {
  public:

@@ -12,10 +12,10 @@ using tile::DepthwiseShape;
 constexpr int most_unrolled_products = 3200;  // more outgrow the instruction cache, and compile slowly
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double product_instructions = 1;
-constexpr double slice_instructions = 4.7;
-constexpr double job_instructions = 24;
-constexpr double shared_weight = 1.07;
+constexpr double product_instructions = 0.73;
+constexpr double slice_instructions = 4.5;
+constexpr double job_instructions = 22;
+constexpr double shared_weight = 0.996;
 
 class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
  public:

@@ -2,37 +2,38 @@
 #include "families/gemm/cost.hpp"
 
 #include <algorithm>
-#include <tuple>
-#include <utility>
+
+#include "tile/base.cuh"
 
 namespace convolt::gemm {
 namespace {
 
 // Bytes of a plain copy that cost as much as a byte read, a byte written, and the start of a written run.
-constexpr double read_weight = 0.9;
-constexpr double write_weight = 1.1;
-constexpr double run_weight = 10;
-// A multiprocessor's clocks. To write part of a sector, the cache must first read the rest.
-constexpr double split_sector_clocks = 3;
-constexpr double written_run_clocks = 1;
+constexpr double read_weight = 0.991;
+constexpr double write_weight = 1.28;
+constexpr double run_weight = 16;
+// To write part of a sector, the cache must first read the rest; which costs little while the tensor fits in it.
+constexpr double fill_weight = 220;
+constexpr double caches_to_forgive = 1.43;
+// A multiprocessor's clocks.
+constexpr double split_sector_clocks = 0.945;
+constexpr double written_run_clocks = 0.49;
 
 }  // namespace
 
-Runs runs_of(const Task& task, int operand, const std::array<const Digits*, 2>& sides,
-             const std::array<int, 2>& counts) {
+Runs written_runs(const Task& task, const Reach& line, const Reach& lines) {
   std::int64_t run = 1;
   std::int64_t offsets = 0;  // all the distances between runs, or-ed together
-  for (bool grew = true; std::exchange(grew, false);) {
-    offsets = 0;
-    for (int side = 0; side < 2; ++side) {
-      std::int64_t left = counts[side];
-      for (const Digit& digit : *sides[side]) {
-        const std::int64_t stride = digit.axis->steps[operand].offset * digit.weight;
-        const std::int64_t covered = std::min({left, digit.length, digit.axis->length});
-        left = std::max<std::int64_t>(left / digit.length, 1);
-        if (stride == run && covered > 1) std::tie(run, grew) = std::pair(run * covered, true);
-        if (stride >= run && digit.length > 1) offsets |= stride;
+  for (auto [digits, left] : {line, lines}) {
+    for (const Digit& digit : digits) {
+      if (digit.length == 1) continue;
+      const std::int64_t stride = digit.axis->steps[GemmForm::e].offset * digit.weight;
+      if (stride == run && offsets == 0) {
+        run *= std::min({left, digit.length, digit.axis->length});
+      } else if (left > 1) {
+        offsets |= stride;
       }
+      left = tile::ceil_div(left, digit.length);
     }
   }
   const std::int64_t ends = (offsets | run) * task.size() | 32;
@@ -47,8 +48,10 @@ MemoryCost::MemoryCost(const Task& task, const Chip& chip)
       written_bytes_(footprint(task, GemmForm::e)) {}
 
 double MemoryCost::microseconds(const Runs& written) const {
-  const double bytes =
-      read_weight * read_bytes_ + written_bytes_ * (write_weight + run_weight / std::max(written.bytes, 32.0));
+  const double fills = written_bytes_ * std::min(written.split_sectors / written.bytes, 1.0 / 32) * written_bytes_ /
+                       (written_bytes_ + caches_to_forgive * static_cast<double>(chip_.cache_bytes) + 1);
+  const double bytes = fill_weight * fills + read_weight * read_bytes_ +
+                       written_bytes_ * (write_weight + run_weight / std::max(written.bytes, 32.0));
   const double clocks =
       written_bytes_ / written.bytes * (written_run_clocks + split_sector_clocks * written.split_sectors);
   return soft_max(bytes / chip_.bytes_per_microsecond, clocks / chip_.multiprocessors / chip_.clocks_per_microsecond);

@@ -8,15 +8,20 @@
 
 namespace convolt::gemm {
 
-/// The contiguous pieces in which a tile reaches an operand.
+/// The contiguous pieces in which a tile reaches memory.
 struct Runs {
   double bytes;
   double split_sectors;  // of 32 bytes, that each run covers only in part
 };
 
-/// The runs of a tile that covers the first `counts` indices of two lists of digits.
-Runs runs_of(const Task& task, int operand, const std::array<const Digits*, 2>& sides,
-             const std::array<int, 2>& counts);
+/// The first `count` indices of a list of digits.
+struct Reach {
+  const Digits& digits;
+  std::int64_t count;
+};
+
+/// E's runs in a piece that is written line by line.
+Runs written_runs(const Task& task, const Reach& line, const Reach& lines);
 
 /// The time that memory needs to supply the inputs, and to take the output in such runs.
 class MemoryCost {

@@ -26,32 +26,34 @@ constexpr std::array tile_choices{
 };
 
 // Fitted as cost.hpp says.
-constexpr double launch_microseconds = 3.5;
-constexpr double product_weight = 0.94;   // to the chip's sustained rate
-constexpr double shared_read_weight = 1;  // to 128 bytes a clock
-constexpr double loaded_bytes_per_clock = 56;
-constexpr double line_bytes = 42;  // that each line of a box costs beyond its own
-constexpr double im2col_weight = 1.05;
-constexpr double shallow_ring_loss = 0.3;  // with two stages
+constexpr double launch_microseconds = 2.2;
+constexpr double product_weight = 0.886;     // to the chip's sustained rate
+constexpr double shared_read_weight = 1.33;  // to 128 bytes a clock
+constexpr double loaded_bytes_per_clock = 160;
+constexpr double line_bytes = 330;  // that each line of a box costs beyond its own
+constexpr double im2col_weight = 0.957;
+constexpr double shallow_ring_loss = 0.14;  // with two stages
 // Clocks.
-constexpr double step_clocks = 20;
-constexpr double shortest_step = 250;
-constexpr double burst_clocks = 220;     // of a loader
-constexpr double copy_clocks = 50;       // of a loader
-constexpr double placing_clocks = 1500;  // of a loader, for each tile
-constexpr double tile_clocks = 100;
-constexpr double epilogue_clocks = 700;
-constexpr double turn_clocks = 1200;     // from the end of a ping-pong warpgroup's tile to the start of its next
-constexpr double staging_clocks = 0.02;  // for a byte
-constexpr double drain_clocks = 0.6;     // for a thread's store
-constexpr double term_clocks = 0.08;     // for an element of each D
-constexpr double partial_sum_clocks = 0.08;
-constexpr double lone_warpgroup_weight = 1.5;
+constexpr double step_clocks = 8.6;
+constexpr double shortest_step = 380;
+constexpr double burst_clocks = 400;     // of a loader
+constexpr double copy_clocks = 87;       // of a loader
+constexpr double placing_clocks = 2400;  // of a loader, for each tile
+constexpr double tile_clocks = 1400;
+constexpr double epilogue_clocks = 69;
+constexpr double turn_clocks = 660;       // from the end of a ping-pong warpgroup's tile to the start of its next
+constexpr double staging_clocks = 0.038;  // for a byte
+constexpr double drain_clocks = 0.34;     // for a thread's store
+constexpr double term_clocks = 0.08;      // for an element of each D
+constexpr double partial_sum_clocks = 0.059;
+constexpr double straggler_weight = 0.949;  // of the steps that the longest tile has over the average
+constexpr double lone_warpgroup_weight = 2.2;
 
 /// What the cost of a launch depends on.
 struct Load {
   std::int64_t tiles;
-  double steps;           // of a whole tile
+  double steps;           // of a tile that skips none
+  double share;           // of those, what the average tile takes
   double step_bytes;      // that come from the L2 cache
   double sending_clocks;  // of the busier loader, for each step
   bool by_copy_engine;    // whether it makes the stores
@@ -88,11 +90,13 @@ class HopperPlanner : public Planner {
     HopperPlan plan;
     if (const Rule rule = make_plan(plan, algorithm)) return {.broken = rule};
     const HopperLayout& layout = plan.layout;
-    Load load{
-        .tiles = plan.tiles(task_.form),
-        .steps = static_cast<double>(extent(layout.k_steps)) * layout.share * phase_share_,
-        .by_copy_engine = plan.stores.has_value(),
-        .written = runs_of(task_, GemmForm::e, {&layout.sides[0].digits, &layout.sides[1].digits}, plan.tiling.tile)};
+    const Reach rows{layout.sides[0].digits, HopperShape::block_rows};
+    const Reach columns{layout.sides[1].digits, plan.shape.unit_columns()};
+    Load load{.tiles = plan.tiles(task_.form),
+              .steps = static_cast<double>(extent(layout.k_steps)),
+              .share = layout.share * phase_share_,
+              .by_copy_engine = plan.stores.has_value(),
+              .written = transposed_ ? written_runs(task_, rows, columns) : written_runs(task_, columns, rows)};
     for (const int operand : {GemmForm::a, GemmForm::b}) {
       const Feed& feed = layout.feeds[operand];
       const double width = static_cast<double>(layout.inputs[operand].list[0].box) * task_.size();
@@ -146,7 +150,8 @@ class HopperPlanner : public Planner {
         if (halo) lines[layouts_.windowed()] *= algorithm.gather == Gather::strip ? 0.4 : 0.16;
         const std::int64_t steps = ceil_div(extent(task_.form.k), algorithm.tile_k);
         const Load load{.tiles = Tiling{{choice.rows, columns}}.tiles(task_.form),
-                        .steps = static_cast<double>(steps) * phase_share_,
+                        .steps = static_cast<double>(steps),
+                        .share = phase_share_,
                         .step_bytes = (lines[0] + lines[1]) * (algorithm.tile_k * task_.size() + line_bytes),
                         .sending_clocks = copy_clocks,
                         .by_copy_engine = store_bytes_ == 16,
@@ -168,10 +173,11 @@ class HopperPlanner : public Planner {
   }
 
   /// Clocks that a tile's epilogue keeps its warpgroups from multiplying.
-  double store_clocks(const GemmAlgorithm& algorithm, bool by_copy_engine) const {
+  double store_clocks(const GemmAlgorithm& algorithm, const Load& load) const {
     const double area = algorithm.tile_m * algorithm.tile_n;
+    const double vector = std::min<double>(store_bytes_, load.written.bytes);
     if (algorithm.splits > 1) return epilogue_clocks + area * partial_sum_clocks;
-    const double each = task_.size() * (staging_clocks + (by_copy_engine ? 0 : drain_clocks / store_bytes_)) +
+    const double each = task_.size() * (staging_clocks + (load.by_copy_engine ? 0 : drain_clocks / vector)) +
                         term_clocks * static_cast<double>(task_.epilogue->terms.size());
     return epilogue_clocks + area * each * (algorithm.pipeline == Pipeline::ping_pong ? lone_warpgroup_weight : 1);
   }
@@ -185,15 +191,16 @@ class HopperPlanner : public Planner {
                          (HopperShape::block_rows + algorithm.tile_n) * algorithm.tile_k * task_.size() / 128;
     const double step = soft_max(std::max(products, reads) + step_clocks,
                                  std::max(load.step_bytes / loaded_bytes_per_clock, shortest_step));
-    const double steps = std::ceil(load.steps / algorithm.splits);
+    const double steps = std::ceil(load.steps * load.share / algorithm.splits);
+    const double straggling = straggler_weight * steps * (1 / load.share - 1) * step;
     const double main_loop = steps * step + tile_clocks;
-    const double store = store_clocks(algorithm, load.by_copy_engine);
+    const double store = store_clocks(algorithm, load);
     const double consuming = algorithm.pipeline == Pipeline::ping_pong
                                  ? std::max(main_loop, (main_loop + store + turn_clocks) / 2)
                                  : main_loop + store;
     const double tile = std::max(consuming, placing_clocks + steps * load.sending_clocks);
     const auto rounds = static_cast<double>(ceil_div(load.tiles * algorithm.splits, chip_.multiprocessors));
-    const double clocks = (rounds - 1) * tile + main_loop + store;
+    const double clocks = (rounds - 1) * tile + main_loop + store + straggling;
     Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond,
                                                                      memory_.microseconds(load.written))};
     add_sum_cost(estimate, task_, {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits}, load.tiles, chip_);

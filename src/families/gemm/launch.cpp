@@ -16,10 +16,10 @@ using namespace tile::gemm;  // NOLINT(google-build-using-namespace): the kernel
 using tile::ceil_div;
 
 // The cost of adding up splits, fitted as cost.hpp says.
-constexpr double sum_microseconds = 2;
-constexpr double sum_load_microseconds = 0.4;
-constexpr double sum_traffic = 1.6;  // bytes of memory's rate, to each byte of partial sums
-constexpr double sum_fragment_microseconds = 0.06;
+constexpr double sum_microseconds = 0.55;
+constexpr double sum_load_microseconds = 0.64;
+constexpr double sum_traffic = 2;  // bytes of memory's rate, to each byte of partial sums
+constexpr double sum_fragment_microseconds = 0.054;
 
 Axis table_row(const FormAxis& axis) {
   Axis row{Radix::of(axis.length)};
@@ -124,7 +124,7 @@ Space space_of(const GemmForm& form, const Tiling& tiling) {
   const auto add = [&](const Axes& axes) {
     const int first = next;
     for (const FormAxis& axis : axes) space.axes[next++] = table_row(axis);
-    return Digits{first, next, extent(axes)};
+    return tile::gemm::Digits{first, next, extent(axes)};
   };
   space.batch = add(form.batch);
   space.sides[0] = add(form.m);

@@ -13,25 +13,25 @@ using tile::gemm::LoadShape;
 using tile::gemm::PortableShape;
 
 // Fitted as cost.hpp says.
-constexpr double launch_microseconds = 2;
-constexpr double mma_sync_efficiency = 0.62;  // on a chip whose peak needs wgmma
+constexpr double launch_microseconds = 4.7;
+constexpr double mma_sync_efficiency = 0.51;  // on a chip whose peak needs wgmma
 constexpr double vector_efficiency = 0.7;
-constexpr double fragment_bytes_per_clock = 128;
-constexpr double loaded_bytes_per_clock = 40;
+constexpr double fragment_bytes_per_clock = 130;
+constexpr double loaded_bytes_per_clock = 28;
 // Clocks that a multiprocessor is kept busy for.
 constexpr double access_clocks = 0.15;
-constexpr double blocking_access_clocks = 0.05;  // more, for one that is not asynchronous
-constexpr double far_access_clocks = 1;          // more, for one that shares its sector with no other
-constexpr double short_run_clocks = 0.15;
-constexpr double step_clocks = 20;
-constexpr double store_clocks = 0.3;
-constexpr double staging_clocks = 0.03;  // of one sum
-constexpr double partial_sum_clocks = 0.08;
-constexpr double block_clocks = 400;
+constexpr double blocking_access_clocks = 0.033;  // more, for one that is not asynchronous
+constexpr double far_access_clocks = 0.842;       // more, for one that shares its sector with no other
+constexpr double short_run_clocks = 0.37;
+constexpr double step_clocks = 23;
+constexpr double store_clocks = 0.14;
+constexpr double staging_clocks = 0.024;  // of one sum
+constexpr double partial_sum_clocks = 0.093;
+constexpr double block_clocks = 2500;
 // Clocks that one block waits for.
-constexpr double asynchronous_latency = 200;
-constexpr double blocking_latency = 900;
-constexpr double block_latency = 4000;
+constexpr double asynchronous_latency = 160;
+constexpr double blocking_latency = 560;
+constexpr double block_latency = 2300;
 
 class PortablePlanner : public Planner {
  public:
@@ -114,7 +114,8 @@ class PortablePlanner : public Planner {
     const double step_latency = step + (is_asynchronous() ? asynchronous_latency : blocking_latency);
     const double clocks = soft_max(blocks * (count * step + store + block_clocks),
                                    std::ceil(blocks / fit) * (count * step_latency + store + block_latency));
-    const double memory = memory_.microseconds(runs_of(task_, GemmForm::e, {&sides_[0], &sides_[1]}, tiling.tile));
+    const double memory =
+        memory_.microseconds(written_runs(task_, {sides_[1], algorithm.tile_n}, {sides_[0], algorithm.tile_m}));
     Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond, memory)};
     if (task_.is_general()) estimate.microseconds *= 3;
     add_sum_cost(estimate, task_, tiling, tiles, chip_);

@@ -15,10 +15,10 @@ constexpr std::int64_t most_elements = std::int64_t{1} << 40;
 const Epilogue no_epilogue;
 
 // Fitted as cost.hpp says.
-constexpr double launch_microseconds = 2;
-constexpr double tile_clocks = 350;
-constexpr double access_clocks = 0.1;
-constexpr double cached_speedup = 1.1;  // the workspace may still be in the cache
+constexpr double launch_microseconds = 2.6;
+constexpr double tile_clocks = 850;
+constexpr double access_clocks = 0.16;
+constexpr double cached_speedup = 0.996;  // the workspace may still be in the cache
 
 /// Gives the copy's columns the axes along which it writes, and its rows those along which it reads.
 void arrange(GemmForm& form, Axes axes) {
@@ -53,7 +53,7 @@ double copy_microseconds(const Task& copy, const Chip& chip) {
   const Digits rows = digits_of(copy.form.m);
   const Digits columns = digits_of(copy.form.n);
   const double memory =
-      MemoryCost(copy, chip).microseconds(runs_of(copy, GemmForm::e, {&rows, &columns}, copy_tiling.tile));
+      MemoryCost(copy, chip).microseconds(written_runs(copy, {columns, RepackShape::side}, {rows, RepackShape::side}));
   return launch_microseconds + soft_max(clocks / chip.clocks_per_microsecond, memory / cached_speedup);
 }
 

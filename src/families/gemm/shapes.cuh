@@ -6,8 +6,8 @@
 
 namespace convolt::tile::gemm {
 
-constexpr int fragment_side = 16;  // sums leave a main loop in fragments of 16 by 16
-constexpr int max_term_strides = 64;
+constexpr int fragment_side = 16;     // sums leave a main loop in fragments of 16 by 16
+constexpr int max_term_strides = 56;  // what is left of the 4 KiB that a kernel's arguments may take
 
 /// The sides of the output that a D operand varies along.
 enum class Varies { rows, columns, both };

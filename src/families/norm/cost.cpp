@@ -10,21 +10,23 @@ namespace {
 using tile::ceil_div;
 
 // Fitted to measurements on an H200. Microseconds:
-constexpr double launch = 1.2;
-constexpr double memory_latency = 0.7;
-constexpr double cache_latency = 0.3;
-constexpr double fold_latency = 0.4;
+constexpr double launch = 0.39;
+constexpr double memory_latency = 0.9;
+constexpr double cache_latency = 0.702;
+constexpr double fold_latency = 1.6;
 
-constexpr double usable_cache = 0.45;  // of the last level, for data that any multiprocessor may read
-constexpr double cache_speedup = 1.8;
-constexpr double read_weight = 1;  // shares of a plain copy's time
-constexpr double write_weight = 1;
-constexpr double partial_weight = 1;
-constexpr double run_waste_bytes = 8;
-constexpr double tail_share = 0.08;  // of a block's time, that memory idles for at the end
-constexpr double issue_weight = 1;
-constexpr double finishing_weight = 1;  // of loads that every block of the second pass repeats
-constexpr double block_weight = 1;
+constexpr double usable_cache = 0.29;  // of the last level, for data that any multiprocessor may read
+constexpr double cache_speedup = 1.06;
+constexpr double read_weight = 0.807;  // shares of a plain copy's time
+constexpr double write_weight = 1.6;
+constexpr double partial_weight = 0.715;
+constexpr double run_waste_bytes = 19;
+constexpr double tail_share = 0.042;       // of a block's time, that memory idles for at the end
+constexpr double cluster_loss = 0.053;     // for each doubling: whole clusters leave multiprocessors idle
+constexpr double wide_block_loss = 0.038;  // of 512 threads: fewer blocks hide one another's pauses
+constexpr double issue_weight = 0.64;
+constexpr double finishing_weight = 0.728;  // of loads that every block of the second pass repeats
+constexpr double block_weight = 1.48;
 
 class Model {
  public:
@@ -64,7 +66,8 @@ class Model {
         chip_.clocks_per_microsecond;
     const double overlapped =
         std::pow(std::pow(memory, 4) + std::pow(waiting + (rounds - 1) * fixed, 4) + std::pow(issue, 4), 0.25);
-    return launch + fixed + overlapped;
+    const double loss = cluster_loss * std::log2(stage_.tiling.cluster.size) + wide_block_loss * (shape_.threads > 256);
+    return launch + fixed + overlapped * (1 + loss);
   }
 
  private:

@@ -17,18 +17,18 @@ constexpr int widest_group = 512;
 constexpr int most_phases = 16;  // each has its own code
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double fragment_instructions = 1.78;
-constexpr double gradient_fragment_instructions = 3.56;
+constexpr double fragment_instructions = 1.9;
+constexpr double gradient_fragment_instructions = 4.3;
 constexpr double rounding_instructions = 1;  // of each tf32 register
 constexpr double gradient_rounding_instructions = 3;
-constexpr double fragment_weight = 1.49;   // on shared memory's clocks
-constexpr double put_instructions = 16.8;  // for an atom of sums
-constexpr double unpack_instructions = 26.9;
-constexpr double put_weight = 1;
-constexpr double job_instructions = 88;
-constexpr double plane_instructions = 29;
-constexpr double gradient_job_instructions = 103;
-constexpr double gradient_atom_instructions = 12.4;
+constexpr double fragment_weight = 1.33;  // on shared memory's clocks
+constexpr double put_instructions = 16;   // for an atom of sums
+constexpr double unpack_instructions = 25;
+constexpr double put_weight = 1.05;
+constexpr double job_instructions = 120;
+constexpr double plane_instructions = 30;
+constexpr double gradient_job_instructions = 130;
+constexpr double gradient_atom_instructions = 13;
 constexpr double vector_atom_instructions = 32;
 
 class PatchFamily final : public Family<PatchAlgorithm> {
