@@ -215,30 +215,23 @@ struct PatchForward {
     }
 
     const int gap = input_of(high) - input_of(low);
-    CONVOLT_UNROLL
-    for (int input_row = 0; input_row < height.extent(shape.rows); ++input_row) {
-      int rows[tap_rows];
-      bool needed = false;
-      CONVOLT_UNROLL
-      for (int index = 0; index < tap_rows; ++index) {
-        rows[index] = height.reader(input_row, height.offset(first_row + index * row_period), shape.rows);
-        needed |= rows[index] >= 0;
-      }
-      if (!needed) continue;
-      CONVOLT_UNROLL
-      for (int m = 0; m < shape.atoms_m; ++m) {
+    // The compiler unrolls the caller's loop first, and then takes long over each copy of a loop in here.
+    static_for<height.extent(shape.rows) * shape.atoms_m>([&](auto fragment) {
+      constexpr int input_row = decltype(fragment)::value / shape.atoms_m;
+      constexpr int m = decltype(fragment)::value % shape.atoms_m;
+      if constexpr (height.is_read(input_row, shape.rows, height_phase)) {
         const auto x = Step::template load_a<Major::k>(lane, [&](int i, int j) {
           return plane + (job.input_offset(m * Mma::m + i) + j / pack * gap + j % pack * input.element()) +
                  (input_of(low) + input_row * input.row_bytes());
         });
-        CONVOLT_UNROLL
-        for (int index = 0; index < tap_rows; ++index) {
-          if (rows[index] < 0) continue;
-          CONVOLT_UNROLL
-          for (int n = 0; n < shape.atoms_n; ++n) Step::multiply(sums[rows[index]][m][n], x, weights[index][n]);
-        }
+        static_for<tap_rows * shape.atoms_n>([&](auto atom) {
+          constexpr int index = decltype(atom)::value / shape.atoms_n;
+          constexpr int n = decltype(atom)::value % shape.atoms_n;
+          constexpr int row = height.reader(input_row, height.offset(first_row + index * row_period), shape.rows);
+          if constexpr (row >= 0) Step::multiply(sums[row][m][n], x, weights[index][n]);
+        });
       }
-    }
+    });
   }
 
   /// Does a job again, one output at a time, with each meeting its own group and taps alone.

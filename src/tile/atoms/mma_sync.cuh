@@ -45,13 +45,16 @@ struct MmaSyncAtom {
     return fragment;
   }
 
+  /// Has no loop: hundreds of unrolled copies of one would take NVRTC a minute.
   static CONVOLT_INLINE void multiply(C& c, const A& a, const B& b) {
-    CONVOLT_UNROLL
-    for (int half = 0; half < n / 8; ++half) {
-      Vector<float, 4> part{c[4 * half], c[4 * half + 1], c[4 * half + 2], c[4 * half + 3]};
-      mma_sync<type>(part, a, bit_cast<Vector<Vector<u32, packs>, n / 8>>(b)[half]);
-      CONVOLT_UNROLL
-      for (int sum = 0; sum < 4; ++sum) c[4 * half + sum] = part[sum];
+    if constexpr (n == 8) {
+      mma_sync<type>(c, a, b);
+    } else {
+      auto parts = bit_cast<Vector<Vector<float, 4>, 2>>(c);
+      const auto columns_of = bit_cast<Vector<Vector<u32, packs>, 2>>(b);
+      mma_sync<type>(parts[0], a, columns_of[0]);
+      mma_sync<type>(parts[1], a, columns_of[1]);
+      c = bit_cast<C>(parts);
     }
   }
 

@@ -110,7 +110,7 @@ CONVOLT_INLINE u32 round_to_tf32(u32 bits) {
 /// Loads 1, 2 or 4 matrices of 8 rows by 16 bytes. Lane `l` gives the address of row `l % 8` of matrix `l / 8`.
 template <int count, bool transposed>
 CONVOLT_INLINE Vector<u32, count> ldmatrix(const void* row) {
-  u32 r[4];
+  Vector<u32, count> r;
   // clang-format off
 #define CONVOLT_LDMATRIX(variant, operands, ...) \
   asm volatile("ldmatrix.sync.aligned.m8n8." variant ".shared.b16 " operands : __VA_ARGS__ : "r"(shared_address(row)))
@@ -122,10 +122,7 @@ CONVOLT_INLINE Vector<u32, count> ldmatrix(const void* row) {
   if constexpr (count == 4 && transposed) CONVOLT_LDMATRIX("x4.trans", "{%0,%1,%2,%3}, [%4];", "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]));
 #undef CONVOLT_LDMATRIX
   // clang-format on
-  Vector<u32, count> matrices;
-  CONVOLT_UNROLL
-  for (int index = 0; index < count; ++index) matrices[index] = r[index];
-  return matrices;
+  return r;
 }
 
 /// m16n8k16 for the 16-bit types, m16n8k8 for tf32.

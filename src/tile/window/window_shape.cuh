@@ -44,10 +44,11 @@ struct WindowAxis {
     const int distance = index - tap_offset;
     return distance >= 0 && distance % stride == 0 && distance / stride < count ? distance / stride : -1;
   }
-  constexpr bool is_read(int index, int count) const {
+  constexpr bool is_read(int index, int count, int only_phase = -1) const {
     bool read = false;
     CONVOLT_UNROLL
-    for (int tap = 0; tap < taps; ++tap) read |= reader(index, offset(tap), count) >= 0;
+    for (int tap = 0; tap < taps; ++tap)
+      read |= reader(index, offset(tap), count) >= 0 && (only_phase < 0 || phase(tap) == only_phase);
     return read;
   }
 };

@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""Rewrites the tables of docs/performance.md, and its chart, from the files in bench/results.
+
+A table follows a comment such as `<!-- versus conv_bf16 -->` or `<!-- steps -->`. The chart needs matplotlib.
+"""
+
+import csv
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+from versus import ratios
+
+RESULTS = Path(__file__).parent / "results"
+DOCS = Path(__file__).parents[1] / "docs"
+Row = dict[str, str]
+
+
+def read(name: str) -> list[Row]:
+    with (RESULTS / f"{name}.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def markdown(rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def versus_table(name: str) -> str:
+    classes = ratios(read(name))
+    keys = [key for key in ("vs_best", "vs_same", "layouts", "room") if key in classes["all"]]
+    rows = [["Class", "Cases", *keys, "Worst vs_best"]]
+    for group, figures in classes.items():
+        means = [f"{geometric_mean(figures[key]):.2f}" if key in figures else "" for key in keys]
+        rows.append([group, str(len(figures["vs_best"])), *means, f"{min(figures['vs_best']):.2f}"])
+    return markdown(rows[:-1] if len(classes) == 2 else rows)
+
+
+def steps_table() -> str:
+    models: dict[str, dict[str, Row]] = defaultdict(dict)
+    for row in read("steps"):
+        models[row["model"]][row["side"]] = row
+    sides = list(dict.fromkeys(side for by_side in models.values() for side in by_side))
+    rows = [["graph_ms / eager_ms / peak MiB", *sides]]
+    for model, by_side in models.items():
+        cells = {side: "{graph_ms} / {eager_ms} / {peak_mib}".format(**row) for side, row in by_side.items()}
+        rows.append([model, *(cells.get(side, "") for side in sides)])
+    return markdown(rows)
+
+
+def draw_chart(name: str) -> None:
+    from matplotlib import pyplot
+
+    classes = {group: figures for group, figures in ratios(read(name)).items() if group != "all"}
+    room = [geometric_mean(figures["room"]) for figures in classes.values()]
+    ours = [geometric_mean(figures["vs_best"]) for figures in classes.values()]
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "convolt"})
+    figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
+    bars = [("PyTorch with cuDNN", [1.0] * len(ours), "#b8b8b8"), ("convolt", [1 / one for one in ours], "#1f6fb2")]
+    for index, (label, times, colour) in enumerate([*bars, ("roofline", [1 / one for one in room], "#f0b35a")]):
+        drawn = axes.bar([place + 0.28 * (index - 1) for place in range(len(times))], times, 0.28, color=colour)
+        drawn.set_label(label)
+        if label == "convolt":
+            axes.bar_label(drawn, [f"{one:.1f}x" for one in ours], fontsize=8)
+    axes.set_xticks(range(len(classes)), list(classes))
+    axes.set_ylabel("Time, relative to cuDNN's")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+
+
+def main() -> None:
+    page = DOCS / "performance.md"
+
+    def refreshed(found: re.Match[str]) -> str:
+        return found[1] + (versus_table(found[2]) if found[2] else steps_table())
+
+    page.write_text(re.sub(r"(<!-- (?:versus (\w+)|steps) -->\n)(?:\|.*\n)*", refreshed, page.read_text()))
+    draw_chart("conv_bf16")
+
+
+if __name__ == "__main__":
+    main()
