@@ -2,7 +2,6 @@
 #include "runtime/backend.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -54,16 +53,22 @@ std::string processor_field(std::string_view key, std::string_view otherwise) {
   return std::string(otherwise);
 }
 
+/// The bytes of one cache of level 2 or 3. `sysconf` would add up the third-level caches of a processor's dies.
+int cache_bytes(int level, int otherwise) {
+  int kib = 0;
+  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", level)) >> kib;
+  return kib > 0 ? kib << 10 : otherwise;
+}
+
 /// Nothing here may depend on how many threads are in use, or on the clock of the moment: plans are made from it.
 Chip this_processor() {
   const InstructionSet instructions = cpu::best_instruction_set();
   const cpu::Kernels& kernels = cpu::kernels_for(instructions);
   const int threads = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-  const long second_level = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return {.name = fmt::format("{} ({})", processor_field("model name", "CPU"), name_of(instructions)),
           .multiprocessors = threads,
-          .shared_per_multiprocessor = second_level > 0 ? static_cast<int>(second_level) : 512 << 10,
-          .cache_bytes = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), second_level),
+          .shared_per_multiprocessor = cache_bytes(2, 512 << 10),
+          .cache_bytes = cache_bytes(3, 32 << 20),
           .clocks_per_microsecond = 4000,
           .bytes_per_microsecond = 40e3 * std::min(threads, 8),
           .vector_fma_per_clock = 2.0 * kernels.lanes,

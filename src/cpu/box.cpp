@@ -119,7 +119,7 @@ void Box::list_runs(const std::byte* source, Index element, Index& lines, std::v
 
 Box::Cost Box::cost(const Kernels& kernels, Format source, Format target) {
   constexpr double per_line = 8;
-  constexpr double per_run = 40;  // the hardware's own prefetcher overshoots its end
+  constexpr double per_run = 120;  // the hardware's own prefetcher starts late, and overshoots
   Transfer no_addresses;
   simplify(no_addresses);
 

@@ -30,9 +30,7 @@ class NormFamily final : public Family<CpuAlgorithm> {
                 3.0 * static_cast<double>(norm_.count() * size_of(norm_.dtype)) / chip_.bytes_per_microsecond};
   }
 
-  Program build(const CpuAlgorithm& algorithm) const override {
-    return {{normalisation(norm_, algorithm, chip_.multiprocessors)}};
-  }
+  Program build(const CpuAlgorithm& algorithm) const override { return {{normalisation(norm_, algorithm, chip_)}}; }
 
  private:
   const Chip& chip_;
@@ -89,7 +87,7 @@ class ProductFamily final : public Family<CpuAlgorithm> {
       if (searched == algorithm) return found;
     }
     const Product product = algorithm.swapped ? swapped(product_) : product_;
-    return schedules_.emplace_back(algorithm, schedule(product, algorithm, chip_.multiprocessors)).second;
+    return schedules_.emplace_back(algorithm, schedule(product, algorithm, chip_)).second;
   }
 
   const Chip& chip_;

@@ -21,6 +21,7 @@ enum class Format { word, bf16, f16, zipped };
 
 constexpr Index cache_line = 64;
 constexpr Index word_bytes = 4;
+constexpr Index most_lanes = 16;
 constexpr Index bytes_of(Format format) { return format == Format::word ? word_bytes : 2; }
 constexpr Format format_of(DataType type) {
   if (size_of(type) == word_bytes) return Format::word;
@@ -79,6 +80,10 @@ struct Lookahead {
 
   [[gnu::always_inline]] void advance(Index lines) {
     const std::byte* at = line;
+    for (; lines >= 4 && run_end - at > 3 * cache_line; lines -= 4, at += 4 * cache_line) {
+#pragma GCC unroll 4
+      for (Index index = 0; index < 4; ++index) __builtin_prefetch(at + index * cache_line, 0, 2);
+    }
     for (; lines > 0; --lines, at += cache_line) {
       if (at >= run_end) [[unlikely]] {
         if (next == end) break;
@@ -96,11 +101,12 @@ struct Lookahead {
 /// vector of columns, and each lane picks its own group's element from a vector of A.
 enum class Mode { columns, groups, rows, merged };
 
+/// What the micro-kernel finds in A and B: an f32 in each word, or a pair of bf16; or narrow elements in A and f32 in
+/// B.
+enum class Factors { floats, pairs, bf16, f16 };
+
 constexpr int most_lines = 12;  // of any tile
 constexpr int most_taps = 4;    // of a step
-
-/// Steps between two calls of the lookahead.
-constexpr Index stint(int tile_length) { return tile_length > 1 ? 8 : 32; }
 
 /// `out[row, j] = addend[row, j] + sum over steps of a[row.a + step.a] * b[step.b, j]`, for a few columns j.
 ///
@@ -119,6 +125,7 @@ struct Multiply {
   const std::byte* addend = nullptr;  // f32; may be null, or `out`
   std::byte* out = nullptr;
   Format format = Format::word;  // of out
+  bool streams = false;          // out is whole, aligned vectors of f32, which are to pass the caches by
   Index Row::* out_row = &Row::sum;
   Index addend_mask = -1;                          // of `Row::sum`: 0 adds the same to every row
   std::span<const Row> rows;                       // readable up to a whole tile
@@ -129,7 +136,8 @@ struct Multiply {
   Strides repeat;
   int last_lanes = 0;  // lanes to store of the last vector: that of the last column, or else of the last repeat
   Lookahead* lookahead = nullptr;
-  Index prefetches = 0;  // before each stint
+  Index stint = 1;       // steps between two calls of the lookahead
+  Index prefetches = 0;  // lines in each call
   // Merged: an offset's bits in `pick_mask` are not for the address; they choose a vector of lane numbers in `picks`.
   const std::int32_t* picks = nullptr;
   Index pick_mask = 0;
@@ -137,11 +145,15 @@ struct Multiply {
 
 /// A block of sums that stays in registers.
 struct Tile {
+  /// Does the repeats [first, end) for one tile of rows, and then for the next.
+  using Function = void (*)(const Multiply&, Index first, Index end);
+
   int lines;
   int length;   // rows in a line; a tile with more than one slides
   int columns;  // vectors
-  /// By `Mode`, then by whether a word is a pair of bf16. Only a tile of one column can be merged.
-  std::array<std::array<void (*)(const Multiply&), 2>, 4> multiply;
+  /// By `Mode`, then by `Factors`. Only a tile of one column can be merged, and only with lanes along groups can it
+  /// read narrow elements.
+  std::array<std::array<Function, 4>, 4> multiply;
 };
 
 /// A matrix of a normalisation's elements, whose rows are contiguous. Either its columns or its rows are channels.
@@ -153,7 +165,9 @@ struct Sheet {
 
   std::array<std::byte*, tensors> data{};  // null if absent
   std::array<Index, tensors> row_bytes{};
+  std::array<Index, tensors> ahead{};  // bytes from an element that is read to one that soon will be
   Format format = Format::word;
+  bool streams = false;  // f32 results pass the caches by
   Index rows = 0;
   Index columns = 0;
   bool across_channels = false;
@@ -169,6 +183,10 @@ struct Sheet {
   double* products = nullptr;  // of the same, times `centred`
 };
 
+/// Where the columns are channels, this many rows share one load of the coefficients.
+constexpr Index rows_summed = 8;
+constexpr Index rows_written = 2;
+
 struct Kernels {
   int lanes;
   bool multiplies_pairs;
@@ -180,6 +198,9 @@ struct Kernels {
   void (*scale)(float* values, Index count, float factor);
   void (*combine)(float* values, const float* others, Index count, Combine how, float coefficient);
   void (*activate)(float* values, Index count, const ActivationFunction& function);
+
+  /// Makes the stores that passed the caches by visible to other threads.
+  void (*flush)();
 
   void (*add_up)(const Sheet& sheet);
   void (*normalise)(const Sheet& sheet);

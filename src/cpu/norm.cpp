@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/aligned.hpp"
 #include "cpu/box.hpp"
 #include "cpu/sheets.hpp"
 #include "cpu/threads.hpp"
@@ -20,6 +21,7 @@ struct NormSchedule {
   Index block = 1;  // channels
   Index runs = 1;
   Index parts = 1;
+  bool streams = false;
 
   Index blocks() const { return ceil_div(norm.channels, block); }
   bool per_activation() const { return norm.mode == NormMode::per_activation; }
@@ -108,17 +110,17 @@ class NormWorker {
   void walk(void (*kernel)(const Sheet&), unsigned tensors, Index part) {
     const bool sloped = norm_.pass == NormPass::backward;
     const bool measures = tensors == 1U << Sheet::x;
-    const Sheet sheet{.activation = measures ? ActivationFunction{} : norm_.activation,
+    const bool adds_up = kernel == schedule_.kernels->add_up;
+    const Sheet sheet{.streams = schedule_.streams && !adds_up,
+                      .activation = measures ? ActivationFunction{} : norm_.activation,
                       .mean = array(mean),
                       .gain = array(gain),
                       .bias = array(bias),
                       .slope = sloped ? array(slope) : nullptr,
                       .offset = sloped ? array(offset) : nullptr,
-                      .sums = sums(part),
-                      .products = products(part)};
-    const Index elements = schedule_.sheets.elements();
-    schedule_.sheets.walk(kernel, sheet, tensors, bindings_, block_, elements * part / schedule_.parts,
-                          elements * (part + 1) / schedule_.parts);
+                      .sums = adds_up ? sums(part) : nullptr,
+                      .products = adds_up ? products(part) : nullptr};
+    schedule_.sheets.walk(kernel, sheet, tensors, bindings_, block_, part, schedule_.parts);
   }
 
   void add_up(unsigned tensors) {
@@ -235,8 +237,8 @@ class NormWorker {
   const Bindings& bindings_;
   std::span<Gradients> gradients_;
   Index room_;  // of each array
-  std::vector<float> floats_;
-  std::vector<double> totals_;
+  AlignedVector<float> floats_;
+  AlignedVector<double> totals_;
   double elements_;
   NormBlock block_;
 };
@@ -271,7 +273,7 @@ void run(const NormSchedule& schedule, const Bindings& bindings) {
 
 }  // namespace
 
-HostCall normalisation(const LoweredNorm& norm, const CpuAlgorithm& algorithm, int threads) {
+HostCall normalisation(const LoweredNorm& norm, const CpuAlgorithm& algorithm, const Chip& chip) {
   const Kernels& kernels = kernels_for(algorithm.instructions);
   NormSchedule schedule{norm, &kernels, Sheets(norm, kernels)};
   if (norm.mode == NormMode::group) schedule.width = std::max<Index>(norm.channels / norm.groups, 1);
@@ -279,17 +281,20 @@ HostCall normalisation(const LoweredNorm& norm, const CpuAlgorithm& algorithm, i
   // A block stays in the cache between the two passes, unless that would make its pieces too short to stream.
   constexpr Index least_share = 32 << 10;  // bytes that are worth waking a thread for
   const Index channel_bytes = std::max<Index>(schedule.sheets.elements(), 1) * size_of(norm.dtype);
-  const Index shares = std::clamp<Index>(norm.count() * size_of(norm.dtype) / least_share, 1, threads);
+  const Index shares = std::clamp<Index>(norm.count() * size_of(norm.dtype) / least_share, 1, chip.multiprocessors);
   schedule.runs = std::min(schedule.sheets.slices(), shares);
-  const Index fitting = Index{algorithm.block_kib} * 1024 / (norm.dy ? 3 : 2) / channel_bytes;
+  const Index tensors = norm.dy ? 3 : 2;
+  const Index fitting = Index{algorithm.block_kib} * 1024 / tensors / channel_bytes;
   const Index shared = ceil_div(norm.channels, schedule.runs == shares ? 1 : shares);
-  const Index most = std::max(std::min(fitting, shared), schedule.sheets.channels_in_a_page());
+  const Index most = std::max(std::min(fitting, shared), schedule.sheets.channels_to_stream());
   const Index blocks = std::max<Index>(ceil_div(norm.channels, most), 1);
   const Index even = std::max<Index>(ceil_div(norm.channels, blocks), 1);
-  schedule.block = round_up(even > 4 * kernels.lanes ? round_up(even, kernels.lanes) : even, schedule.width);
+  schedule.block =
+      round_up(round_up(even, blocks > 1 ? schedule.sheets.channels_in_whole_vectors() : 1), schedule.width);
 
   const Index tasks = schedule.sheets.slices() * schedule.blocks();
   if (5 * tasks < 4 * round_up(tasks, shares)) schedule.parts = shares;
+  schedule.streams = (norm.y || norm.dx) && tensors * norm.count() * size_of(norm.dtype) > chip.cache_bytes;
   return [schedule](const Bindings& bindings) { run(schedule, bindings); };
 }
 

@@ -3,11 +3,12 @@
 
 #include "convolt/algorithms/cpu.hpp"
 #include "problem/norm_lowering.hpp"
+#include "runtime/chip.hpp"
 #include "runtime/program.hpp"
 
 namespace convolt::cpu {
 
-/// For an algorithm whose instructions this processor has. `threads` is how many the chip has, not how many will run.
-HostCall normalisation(const LoweredNorm& norm, const CpuAlgorithm& algorithm, int threads);
+/// For an algorithm whose instructions this processor has.
+HostCall normalisation(const LoweredNorm& norm, const CpuAlgorithm& algorithm, const Chip& chip);
 
 }  // namespace convolt::cpu

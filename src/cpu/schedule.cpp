@@ -194,21 +194,19 @@ void find_window_loops(Schedule& schedule) {
 /// The window along which an element of A is used most often; of equals, the fastest.
 void pick_sliding(Schedule& schedule) {
   const Product& product = schedule.product;
-  int best = -1;
   Index most = 2;
-  for (schedule.sliding = 0; schedule.sliding < std::ssize(product.windows); ++schedule.sliding) {
-    const WindowLoops& loops = schedule.windows[schedule.sliding];
+  for (int window = 0; window < std::ssize(product.windows); ++window) {
+    const WindowLoops& loops = schedule.windows[window];
     if (loops.row < 0 || loops.step < 0) continue;
-    const Slide slide = schedule.slide(product.loops[loops.row].extent / product.windows[schedule.sliding].divisor,
+    const Slide slide = schedule.slide(window, product.loops[loops.row].extent / product.windows[window].divisor,
                                        ceil_div(product.loops[loops.step].extent, loops.step_pitch));
     const Index uses =
         std::min({slide.rows / slide.row_pitch, ceil_div(slide.steps, slide.step_pitch), Index{most_taps}});
-    if (uses >= most) std::tie(best, most) = std::pair(schedule.sliding, uses);
+    if (uses >= most) std::tie(schedule.sliding, most) = std::pair(window, uses);
   }
-  schedule.sliding = best;
 }
 
-Schedule completed(Schedule schedule, int paired, const CpuAlgorithm& algorithm, int threads) {
+Schedule completed(Schedule schedule, int paired, const CpuAlgorithm& algorithm, const Chip& chip) {
   schedule.paired = paired;
   schedule.tiler = Tiler(*schedule.kernels, schedule.mode, paired >= 0);
   const Layouts layouts(schedule);
@@ -222,7 +220,7 @@ Schedule completed(Schedule schedule, int paired, const CpuAlgorithm& algorithm,
   }
   if (schedule.mode == Mode::merged) list_picks(schedule);
   pick_sliding(schedule);
-  search(schedule, algorithm, threads);
+  search(schedule, algorithm, chip);
   return schedule;
 }
 
@@ -244,9 +242,24 @@ Index Schedule::per_vector(Role role) const {
   return role == (along_columns() ? Role::column : Role::group) ? kernels->lanes : 1;
 }
 
-Slide Schedule::slide(Index rows, Index steps) const {
-  const WindowLoops& loops = windows[sliding];
-  const Index step_jump = loops.step_scale * loops.step_pitch / product.windows[sliding].divisor;
+Factors Schedule::factors() const {
+  if (paired >= 0) return Factors::pairs;
+  const Format format = in_place[a] ? format_of(product.tensors[a].dtype) : Format::word;
+  return format == Format::word ? Factors::floats : format == Format::bf16 ? Factors::bf16 : Factors::f16;
+}
+
+/// With little reuse of A, memory is best read in order. Otherwise one cache line of groups keeps A in the first level.
+Index Schedule::groups_together(Index all) const {
+  if (mode != Mode::groups) return 1;
+  Index uses = product.extent(Role::step) * product.extent(Role::column);
+  for (const WindowLoops& loops : windows) uses /= loops.row_scale * loops.step_pitch;
+  if (uses <= 9) return all;
+  return factors() == Factors::bf16 || factors() == Factors::f16 ? 2 : 1;
+}
+
+Slide Schedule::slide(std::size_t window, Index rows, Index steps) const {
+  const WindowLoops& loops = windows[window];
+  const Index step_jump = loops.step_scale * loops.step_pitch / product.windows[window].divisor;
   const Index common = std::gcd(loops.row_scale, step_jump);
   return {rows, steps, step_jump / common, loops.row_scale / common};
 }
@@ -259,7 +272,7 @@ std::size_t Schedule::workspace() const {
   return splits == 1 ? 0 : static_cast<std::size_t>(stagings[e].room() * tasks() * splits);
 }
 
-Schedule schedule(Product product, const CpuAlgorithm& algorithm, int threads) {
+Schedule schedule(Product product, const CpuAlgorithm& algorithm, const Chip& chip) {
   Schedule schedule{.kernels = &kernels_for(algorithm.instructions), .mode = static_cast<Mode>(algorithm.lanes)};
   const Role lanes_role = algorithm.lanes == Lanes::rows ? Role::row : Role::group;
   // A product with nothing to lay the lanes along is served by columns.
@@ -283,9 +296,9 @@ Schedule schedule(Product product, const CpuAlgorithm& algorithm, int threads) {
 
   // Pairs double the arithmetic's speed, but some are slow to gather.
   const int paired = step_to_pair(schedule);
-  Schedule best = completed(schedule, paired, algorithm, threads);
+  Schedule best = completed(schedule, paired, algorithm, chip);
   if (paired < 0 || (best.pairs_are_whole && best.windows.empty()) || best.in_place[a]) return best;
-  Schedule unpaired = completed(std::move(schedule), -1, algorithm, threads);
+  Schedule unpaired = completed(std::move(schedule), -1, algorithm, chip);
   return std::move(unpaired.cycles < best.cycles ? unpaired : best);
 }
 

@@ -3,12 +3,13 @@
 
 #include "cpu/staging.hpp"
 #include "cpu/tiling.hpp"
+#include "runtime/chip.hpp"
 #include "runtime/program.hpp"
 
 namespace convolt::cpu {
 
 /// At most this much of the next block is fetched ahead, in cache lines.
-constexpr Index lookahead_lines = 4096;
+constexpr Index lookahead_lines = 8192;
 
 /// A task is a block of each loop but the steps, and a share of the steps' blocks. Nothing here depends on how many
 /// threads run it, so neither does the order of any sum.
@@ -28,6 +29,7 @@ struct Schedule {
   std::vector<std::int32_t> picks;  // see Multiply
   std::array<bool, 2> in_place{};   // A or B is not staged
   bool writes_in_place = false;     // the micro-kernel's stores go to E
+  bool streams = false;             // and pass the caches by, if E is aligned
   std::vector<Staging> stagings;    // by slot; E's holds the sums
   std::vector<Index> blocks;        // iterations of each loop
   Index splits = 1;
@@ -50,17 +52,20 @@ struct Schedule {
   bool slides(std::span<const Index> counts) const {
     return sliding >= 0 && count(Role::column, counts) <= per_vector(Role::column);
   }
-  Slide slide(Index rows, Index steps) const;
+  Factors factors() const;
+  /// The vectors of groups that a tile goes through before the next rows.
+  Index groups_together(Index all) const;
+  Slide slide(std::size_t window, Index rows, Index steps) const;
   /// Bytes between two iterations of a loop, in the tensor itself.
   Index tensor_stride(int slot, int loop) const;
   std::size_t workspace() const;
 };
 
 /// For an algorithm whose instructions this processor has. `swapped` is for the caller to apply.
-Schedule schedule(Product product, const CpuAlgorithm& algorithm, int threads);
+Schedule schedule(Product product, const CpuAlgorithm& algorithm, const Chip& chip);
 
 /// Fills in the blocks, the cuts and what follows from them.
-void search(Schedule& schedule, const CpuAlgorithm& algorithm, int threads);
+void search(Schedule& schedule, const CpuAlgorithm& algorithm, const Chip& chip);
 
 void run(const Schedule& schedule, const Bindings& bindings);
 

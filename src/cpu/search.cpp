@@ -35,7 +35,8 @@ bool can_read_in_place(const Schedule& schedule, Slot slot) {
   const bool words = schedule.paired < 0 ? size_of(product.tensors[slot].dtype) == word_bytes
                                          : schedule.pairs_are_whole && product.loops[schedule.paired].window < 0 &&
                                                product.loops[schedule.paired].strides[slot] == 1;
-  if (!words || schedule.mode == Mode::rows || !product.is_strided()) return false;
+  const bool widens = slot == a && schedule.mode == Mode::groups && product.extent(Role::column) == 1;
+  if (!(words || widens) || schedule.mode == Mode::rows || !product.is_strided()) return false;
   double reach = 0;
   for (int loop = schedule.first(Role::step); loop <= schedule.last(Role::step); ++loop) {
     reach += real(std::abs(schedule.tensor_stride(slot, loop))) * real(schedule.blocks[loop]);
@@ -77,6 +78,21 @@ bool can_write_in_place(const Schedule& schedule) {
          product.loops[schedule.last(schedule.along_columns() ? Role::column : Role::group)].strides[e] == 1;
 }
 
+/// A result that takes little arithmetic, and would not stay in the last cache anyway, is faster written past it.
+bool may_stream(const Schedule& schedule, const Chip& chip) {
+  const Product& product = schedule.product;
+  const double outputs = real(product.extent(Role::group) * product.extent(Role::column) * product.extent(Role::row));
+  const int lanes_loop = schedule.last(schedule.along_columns() ? Role::column : Role::group);
+  const auto keeps_alignment = [&](const Loop& loop) {
+    const bool has_lanes =
+        &loop == &product.loops[lanes_loop] || (schedule.mode == Mode::merged && loop.role == Role::column);
+    return has_lanes || loop.strides[e] % schedule.kernels->lanes == 0;
+  };
+  return product.tensors[e].dtype == DataType::f32 && product.extent(Role::step) <= 128 &&
+         outputs * word_bytes >= real(chip.cache_bytes) / 4 && has_whole_vectors(schedule, e) &&
+         std::ranges::all_of(product.loops, keeps_alignment);
+}
+
 /// The multiplications of a block, with the pieces of each cut window sorted into two kinds and averaged.
 class Arithmetic {
  public:
@@ -99,6 +115,7 @@ class Arithmetic {
 
   struct Cost {
     double cycles = 0;
+    double parts = 0;
     double table_bytes = 0;
   };
 
@@ -122,6 +139,7 @@ class Arithmetic {
     double steps = 1;
     Index sliding_rows = 1;
     Index sliding_steps = 1;
+    double distinct = 1;  // the share of its fetches from A that are an element's first
   };
 
   Index extent(int loop) const { return loop < 0 ? 1 : schedule_.product.loops[loop].extent; }
@@ -135,9 +153,12 @@ class Arithmetic {
       next.parts *= parts;
       next.rows = share.rows / block(loops.row) * rows;
       next.steps *= steps;
+      const double taps = std::max(steps * real(block(loops.step)), 1.0);
+      const Slide slide = schedule_.slide(window, rows, std::llround(taps));
+      next.distinct *= std::min(1.0, real(slide.reach()) / (real(rows) * real(slide.steps)));
       if (static_cast<int>(window) == schedule_.sliding) {
         next.sliding_rows = rows;
-        next.sliding_steps = std::max<Index>(std::llround(steps * real(block(loops.step))), 1);
+        next.sliding_steps = slide.steps;
       }
       add(total, window + 1, next);
     };
@@ -152,20 +173,24 @@ class Arithmetic {
   }
 
   void add_part(Cost& total, const Share& share) const {
-    constexpr double per_call = 120;
+    constexpr double per_call = 300;
+    constexpr double per_line_of_a = 1.5;  // from the second-level cache
     const Tiler& tiler = schedule_.tiler;
     const auto vectors = [&](Role role) {
       return ceil_div(schedule_.count(role, schedule_.blocks), schedule_.per_vector(role));
     };
     const Index columns = vectors(Role::column);
     const Index panel = tiler.panel(columns);
-    const double cycles = schedule_.slides(schedule_.blocks)
-                              ? tiler
-                                    .sliding(share.rows / share.sliding_rows, share.steps / real(share.sliding_steps),
-                                             schedule_.slide(share.sliding_rows, share.sliding_steps))
-                                    .cycles
-                              : tiler.plain(panel, share.rows, share.steps).cycles;
+    double cycles = schedule_.slides(schedule_.blocks)
+                        ? tiler
+                              .sliding(share.rows / share.sliding_rows, share.steps / real(share.sliding_steps),
+                                       schedule_.slide(schedule_.sliding, share.sliding_rows, share.sliding_steps))
+                              .cycles
+                        : tiler.plain(panel, share.rows, share.steps).cycles;
+    if (schedule_.mode != Mode::columns)
+      cycles = std::hypot(cycles, per_line_of_a * share.distinct * real(share.rows) * share.steps);
     total.cycles += share.parts * (cycles * real(vectors(Role::group)) + per_call) * real(columns) / real(panel);
+    total.parts += share.parts;
     total.table_bytes += share.parts * (real(share.rows + most_lines) * sizeof(Row) + share.steps * sizeof(Step));
   }
 
@@ -176,13 +201,14 @@ class Arithmetic {
 /// Halves and doubles blocks, from the whole product down to the cheapest that fit.
 class BlockSearch {
  public:
-  BlockSearch(Schedule& schedule, const CpuAlgorithm& algorithm, int threads)
+  BlockSearch(Schedule& schedule, const CpuAlgorithm& algorithm, const Chip& chip)
       : schedule_(schedule),
         arithmetic_(schedule),
         blocks_(schedule.blocks),
         budget_(1024.0 * algorithm.block_kib),
         splits_(algorithm.splits),
-        threads_(threads) {
+        threads_(chip.multiprocessors),
+        may_stream_(may_stream(schedule, chip)) {
     for (int loop = 0; const Loop& whole : schedule.product.loops) {
       const bool one_at_a_time = loop < schedule.last(Role::group);
       blocks_.push_back(one_at_a_time ? 1 : std::max<Index>(whole.extent, 1));
@@ -240,7 +266,9 @@ class BlockSearch {
       const Index old = std::exchange(blocks_[loop], scaled(loop, 0.5));
       const Cost cost = blocks_[loop] < old ? evaluate() : now;
       const double freed = std::max(std::log(now.bytes / cost.bytes), 1e-6);
-      const double price = (std::max(std::log(cost.cycles / now.cycles), 0.0) + 1e-3) / freed;
+      // Narrow columns look cheap until the steps are cut too, and then leave A to be staged many times.
+      const double reluctance = schedule_.product.loops[loop].role == Role::column ? 8 : 1;
+      const double price = (std::max(std::log(cost.cycles / now.cycles), 0.0) + 1e-3) / freed * reluctance;
       if (std::exchange(blocks_[loop], old) < old && price < best_price)
         std::tie(best, best_price) = std::pair(loop, price);
     }
@@ -299,6 +327,7 @@ class BlockSearch {
     schedule.splits = std::min(splits_, step_blocks);
 
     schedule.writes_in_place = can_write_in_place(schedule);
+    schedule.streams = may_stream_ && schedule.writes_in_place;
     const Index tasks = schedule.tasks() * schedule.splits;
     const double own_tasks = real(ceil_div(tasks, threads_));
     const double own_blocks = own_tasks * real(ceil_div(step_blocks, schedule.splits));
@@ -310,13 +339,16 @@ class BlockSearch {
     }
 
     const Arithmetic::Cost arithmetic = arithmetic_.cost();
-    constexpr double per_block = 2500;
+    constexpr double per_block = 4000;
+    constexpr double per_part = 600;
     const double rebuilds = schedule.cuts != 0 || filled < 1 ? own_blocks / 2 : 1;
     const double multiplying = own_blocks * arithmetic.cycles * std::sqrt(filled);
-    double cycles = multiplying + own_blocks * per_block + rebuilds * arithmetic.table_bytes / 3;
+    double cycles =
+        multiplying + own_blocks * per_block + rebuilds * (arithmetic.table_bytes / 3 + arithmetic.parts * per_part);
     double bytes = arithmetic.table_bytes;
     double waiting = 0;  // for the blocks that can be fetched ahead
     double lines = 0;
+    constexpr double per_streamed_line = 2;
     const auto move = [&](Slot slot, double times) {
       const Staging& staging = schedule.stagings[slot];
       const Box::Cost cost = staging.cost(slot == e ? Box::Far::target : Box::Far::source);
@@ -326,6 +358,10 @@ class BlockSearch {
       if (slot != e)
         in_place = schedule.in_place[slot] =
             cost.crowding <= 2 && crowded < copying && can_read_in_place(schedule, slot);
+      if (slot == e && in_place && schedule.streams) {
+        cycles += times * cost.lines * per_streamed_line;
+        return;
+      }
       cycles += (in_place ? crowded : copying) + times * cost.waiting;
       waiting += (times - 1) * cost.waiting;
       lines += cost.lines * (times - 1) / own_blocks;
@@ -338,7 +374,7 @@ class BlockSearch {
     move(b, std::ceil(own_blocks / (step_blocks == 1 ? real(row_blocks) : 1)));
     move(e, own_tasks);
     const double ahead = std::min<double>(lines, lookahead_lines);
-    cycles -= 0.7 * std::min(waiting * ahead / std::max(lines, 1.0), multiplying);
+    cycles -= 0.8 * std::min(waiting * ahead / std::max(lines, 1.0), multiplying);
     bytes += ahead * cache_line / 2;
 
     const double sums = schedule.stagings[e].bytes();
@@ -372,12 +408,13 @@ class BlockSearch {
   double budget_;
   Index splits_;
   Index threads_;
+  bool may_stream_;
 };
 
 }  // namespace
 
-void search(Schedule& schedule, const CpuAlgorithm& algorithm, int threads) {
-  BlockSearch(schedule, algorithm, threads).run();
+void search(Schedule& schedule, const CpuAlgorithm& algorithm, const Chip& chip) {
+  BlockSearch(schedule, algorithm, chip).run();
 }
 
 }  // namespace convolt::cpu

@@ -2,8 +2,11 @@
 #include "cpu/sheets.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
 
 #include "cpu/box.hpp"
+#include "cpu/spread.hpp"
 #include "cpu/threads.hpp"
 
 namespace convolt::cpu {
@@ -29,18 +32,37 @@ Sheets::Sheets(const LoweredNorm& norm, const Kernels& kernels) : kernels_(&kern
   std::erase_if(within, [](const Axis& axis) { return axis.size == 1; });
   std::ranges::stable_sort(within, {}, [&](const Axis& axis) { return axis.strides[leader]; });
   for (const Axis& axis : within) {
-    const auto whole = [&](Index stride) { return stride * lines_.back().size; };
-    if (!lines_.empty() && std::ranges::equal(axis.strides, lines_.back().strides, {}, {}, whole)) {
+    if (!lines_.empty() && follows(lines_.back(), axis)) {
       lines_.back().size *= axis.size;
     } else {
       lines_.push_back(axis);
     }
   }
-  if (!lines_.empty()) {
+  const auto take_line = [&] {
     line_ = lines_.front();
     lines_.erase(lines_.begin());
-  }
+  };
+  if (!lines_.empty()) take_line();
   across_channels_ = line_.size == 1 || (channel_.size > 1 && channel_.strides[leader] < line_.strides[leader]);
+  column_bytes_ = (across_channels_ ? channel_ : line_).strides;
+
+  // Short runs waste lanes, and each ends in a sum across them. So those that adjoin are joined, if many rows share the
+  // work of spreading the coefficients.
+  constexpr Index many_rows = 8;
+  if (across_channels_) {
+    const Index folding = kernels.lanes / std::gcd<Index>(channel_.size, kernels.lanes);
+    if (channel_.size < 16 * kernels.lanes && line_.size >= many_rows * folding && follows(channel_, line_))
+      folding_ = folding;
+  } else if (line_.size <= (norm.pass == NormPass::infer ? 1 : 4) * kernels.lanes && !lines_.empty() &&
+             lines_.front().size >= many_rows && follows(line_, channel_)) {
+    across_channels_ = true;
+    depth_ = line_.size;
+    take_line();
+  }
+}
+
+bool Sheets::follows(const Axis& faster, const Axis& slower) {
+  return std::ranges::equal(slower.strides, faster.strides, {}, {}, [&](Index stride) { return stride * faster.size; });
 }
 
 Index Sheets::count(const std::vector<Axis>& axes) {
@@ -49,9 +71,13 @@ Index Sheets::count(const std::vector<Axis>& axes) {
   return total;
 }
 
-Index Sheets::channels_in_a_page() const {
-  constexpr Index page = 4096;
-  return ceil_div(page / bytes_of(format_), across_channels_ ? 1 : std::max<Index>(line_.size, 1));
+Index Sheets::channels_to_stream() const {
+  const Index bytes = across_channels_ ? 4096 : 32768;  // across them, the coefficients must stay in the cache
+  return ceil_div(bytes / bytes_of(format_), std::max<Index>(across_channels_ ? depth_ : line_.size, 1));
+}
+
+Index Sheets::channels_in_whole_vectors() const {
+  return across_channels_ ? kernels_->lanes / std::gcd<Index>(depth_, kernels_->lanes) : 1;
 }
 
 void Sheets::advance(Offsets& offsets, std::span<const Axis> axes, Index index) {
@@ -76,29 +102,53 @@ void Sheets::read_firsts(const Bindings& bindings, const NormBlock& block, float
            {.from = static_cast<const std::byte*>(x), .to = reinterpret_cast<std::byte*>(values), .source = format_});
 }
 
+/// A few pages on, which is in a later row or in the next sheet unless this one is long and dense.
+void Sheets::set_lookahead(Sheet& sheet) const {
+  constexpr Index distance = 8192;
+  const Index row = std::max<Index>(sheet.columns * bytes_of(format_), 1);
+  for (int tensor = 0; tensor < Sheet::tensors; ++tensor) {
+    Index& ahead = sheet.ahead[tensor];
+    if (across_channels_) {
+      ahead = std::max<Index>(ceil_div(distance, row), sheet.sums != nullptr ? rows_summed : rows_written) *
+              sheet.row_bytes[tensor];
+    } else {
+      ahead = lines_.empty() || sheet.rows * row > 4 * distance ? distance : lines_.front().strides[tensor];
+    }
+  }
+}
+
 void Sheets::walk(void (*kernel)(const Sheet&), Sheet sheet, unsigned tensors, const Bindings& bindings,
-                  const NormBlock& block, Index begin, Index end) const {
+                  const NormBlock& block, Index part, Index parts) const {
+  const Index folding = block.channels == channel_.size ? folding_ : 1;
+  std::optional<Spread> spread;
+  if (depth_ * folding > 1) spread.emplace(sheet, block.channels, depth_, folding);
   sheet.format = format_;
   sheet.across_channels = across_channels_;
-  sheet.row_bytes = (across_channels_ ? line_ : channel_).strides;
-  const Offsets& column_bytes = (across_channels_ ? channel_ : line_).strides;
   const Offsets start = start_of(block);
-  while (begin < end) {
-    const Index length = std::min(end - begin, line_.size - begin % line_.size);
+  const Index total = count(lines_) * line_.size;
+  const auto edge = [&](Index index) { return std::min(round_up(total * index / parts, folding), total); };
+  for (Index begin = edge(part), end = edge(part + 1); begin < end;) {
+    Index length = std::min(end - begin, line_.size - begin % line_.size);
+    const Index together = std::min(folding, length);
+    length -= length % together;
     Offsets offsets = start;
     advance(offsets, {&line_, 1}, begin);
     advance(offsets, lines_, begin / line_.size);
-    sheet.rows = across_channels_ ? length : block.channels;
-    sheet.columns = across_channels_ ? block.channels : length;
+    sheet.rows = across_channels_ ? length / together : block.channels;
+    sheet.columns = across_channels_ ? block.channels * depth_ * together : length;
     bool contiguous = true;
     for (int tensor = 0; tensor < Sheet::tensors; ++tensor) {
       if (operands_[tensor] < 0 || (tensors >> tensor & 1) == 0) continue;
       sheet.data[tensor] = static_cast<std::byte*>(bindings[{operands_[tensor], offsets[tensor]}]);
-      contiguous = contiguous && (column_bytes[tensor] == bytes_of(format_) || sheet.columns == 1);
+      sheet.row_bytes[tensor] = across_channels_ ? line_.strides[tensor] * together : channel_.strides[tensor];
+      contiguous = contiguous && (column_bytes_[tensor] == bytes_of(format_) || sheet.columns == 1);
     }
+    set_lookahead(sheet);
     contiguous ? kernel(sheet) : stage(kernel, sheet);
     begin += length;
   }
+  if (spread) spread->fold_sums();
+  if (sheet.streams) kernels_->flush();
 }
 
 /// Runs the kernel on dense f32 copies of one tile after another.
@@ -106,12 +156,13 @@ void Sheets::stage(void (*kernel)(const Sheet&), const Sheet& whole) const {
   constexpr Index tile_elements = 8192;
   const Index width = std::min(whole.columns, std::max<Index>(tile_elements / whole.rows / 16 * 16, 128));
   const Index height = tile_elements / width;
-  const Offsets& column_bytes = (across_channels_ ? channel_ : line_).strides;
   std::byte* copies = scratch(Sheet::tensors * tile_elements * word_bytes);
   for (Index row = 0; row < whole.rows; row += height) {
     for (Index column = 0; column < whole.columns; column += width) {
       Sheet tile = whole;
       tile.format = Format::word;
+      tile.streams = false;
+      tile.ahead = {};
       tile.rows = std::min(height, whole.rows - row);
       tile.columns = std::min(width, whole.columns - column);
       tile.row_bytes.fill(tile.columns * word_bytes);
@@ -121,10 +172,10 @@ void Sheets::stage(void (*kernel)(const Sheet&), const Sheet& whole) const {
       skip(tile.mean, tile.gain, tile.bias, tile.slope, tile.offset, tile.sums, tile.products);
       const auto copy = [&](int tensor, Box::Far far) {
         if (whole.data[tensor] == nullptr) return;
-        std::byte* original = whole.data[tensor] + row * whole.row_bytes[tensor] + column * column_bytes[tensor];
+        std::byte* original = whole.data[tensor] + row * whole.row_bytes[tensor] + column * column_bytes_[tensor];
         Box box(far);
         box.add_between(tile.rows, whole.row_bytes[tensor], tile.row_bytes[tensor]);
-        box.add_between(tile.columns, column_bytes[tensor], word_bytes);
+        box.add_between(tile.columns, column_bytes_[tensor], word_bytes);
         box.copy_between(*kernels_, original, format_, tile.data[tensor]);
       };
       for (int tensor = 0; tensor < Sheet::tensors; ++tensor) {

@@ -141,7 +141,7 @@ void Tables::add_sliding(Row row, Step step) {
   const WindowLoops& loops = schedule_->windows[schedule_->sliding];
   const Run<Row> rows = std::exchange(row_runs_[loops.row], {});
   const Run<Step> steps = std::exchange(step_runs_[loops.step], {});
-  const Slide slide = schedule_->slide(rows.count, steps.count);
+  const Slide slide = schedule_->slide(schedule_->sliding, rows.count, steps.count);
   const auto other_steps = static_cast<double>(product_of_counts(step_runs_));
   Index covered = 0;
   if (const Tile* tile = schedule_->tiler.sliding(product_of_counts(row_runs_), other_steps, slide).tile) {

@@ -38,6 +38,8 @@ struct Slide {
   Index row_pitch = 1;
   Index step_pitch = 1;
 
+  /// Elements of A from the first that it reads to the last.
+  Index reach() const { return (rows - 1) * step_pitch + (steps - 1) * row_pitch + 1; }
   /// Lines of this length that fit in each of the `row_pitch` chains of rows.
   Index lines(const Tile& tile) const { return rows / row_pitch / tile.length; }
 };

@@ -18,6 +18,19 @@ Value& kept() {
   return value;
 }
 
+/// Shares out the lines that one tile is to fetch ahead, in bursts short enough not to be dropped.
+void spread_prefetches(Multiply& task, Index steps, double lines) {
+  constexpr double burst = 8;
+  steps = std::max<Index>(steps, 1);
+  task.stint = ceil_div(steps, std::clamp<Index>(std::llround(lines / burst), 1, steps));
+  task.prefetches = static_cast<Index>(std::ceil(lines / static_cast<double>(ceil_div(steps, task.stint))));
+}
+
+struct Call {
+  Tile::Function multiply;
+  Multiply task;
+};
+
 class Worker {
  public:
   Worker(const Schedule& schedule, const Bindings& bindings)
@@ -28,7 +41,8 @@ class Worker {
         stagings_(schedule.stagings),
         block_{schedule.blocks, schedule.blocks},
         next_(block_),
-        shaped_(schedule.blocks.size()) {
+        shaped_(schedule.blocks.size()),
+        streams_(schedule.streams && reinterpret_cast<std::uintptr_t>(tensor(e)) % cache_line == 0) {
     const auto room = [&](Slot slot) { return stagings_[slot].room(); };
     const Index a_room = schedule.in_place[a] ? 0 : room(a);
     const Index b_room = schedule.in_place[b] ? 0 : room(b);
@@ -161,7 +175,7 @@ class Worker {
     for (const Slot slot : {a, b}) {
       if (key(slot, next_) != staged_[slot]) list_runs(slot, next_);
     }
-    if (schedule_.writes_in_place && next_.numbers[static_cast<int>(Role::step)] + 1 == step_blocks)
+    if (schedule_.writes_in_place && !streams_ && next_.numbers[static_cast<int>(Role::step)] + 1 == step_blocks)
       list_runs(e, next_);
   }
 
@@ -183,7 +197,8 @@ class Worker {
       const bool has_lanes = count > 1;
       const auto staged = [&](Index stride) { return has_lanes ? count * word_bytes : stride; };
       const auto input = [&](Slot slot) {
-        return staged(schedule_.in_place[slot] ? schedule_.tensor_stride(slot, loop) : stagings_[slot].stride(loop));
+        return schedule_.in_place[slot] ? count * schedule_.tensor_stride(slot, loop)
+                                        : staged(stagings_[slot].stride(loop));
       };
       return Multiply::Strides{
           .a = input(a),
@@ -201,6 +216,7 @@ class Worker {
                                         : sums_,
                   .out = to_tensor ? first_element(e) : sums_,
                   .format = to_tensor ? format_of(product_.tensors[e].dtype) : Format::word,
+                  .streams = to_tensor && streams_,
                   .out_row = to_tensor ? &Row::e : &Row::sum,
                   .addend_mask = biased ? 0 : -1,
                   .column = per_vector(Role::column),
@@ -218,22 +234,28 @@ class Worker {
       const Index panel = schedule_.tiler.panel(left);
       left -= panel;
       task.last_lanes = to_tensor && (left == 0 || !along_columns) ? last_lanes : kernels_.lanes;
-      for (const Tables::Part& part : tables_.parts()) multiply_part(task, part, panel, pace);
+      calls_.clear();
+      for (const Tables::Part& part : tables_.parts()) list_calls(task, part, panel, pace);
+      const Index together = schedule_.groups_together(task.repeats);
+      for (Index first = 0; first < task.repeats; first += together) {
+        for (const Call& call : calls_) call.multiply(call.task, first, std::min(first + together, task.repeats));
+      }
       task.b += panel * task.column.b;
       task.out += panel * task.column.out;
       if (task.addend != nullptr) task.addend += panel * task.column.addend;
     }
+    if (task.streams) kernels_.flush();
   }
 
   /// `pace` is the lines to fetch ahead for each product of two vectors.
-  void multiply_part(Multiply& task, const Tables::Part& part, Index columns, double pace) const {
+  void list_calls(Multiply& task, const Tables::Part& part, Index columns, double pace) {
     const auto run = [&](const Tile& tile, std::span<const Row> rows) {
       task.rows = rows;
-      const Index taps =
-          part.taps * std::min(stint(tile.length), part.step_count()) / std::max<Index>(part.step_count(), 1);
-      task.prefetches =
-          static_cast<Index>(std::ceil(pace * static_cast<double>(taps * tile.lines * tile.length * tile.columns)));
-      if (!rows.empty()) tile.multiply[static_cast<int>(schedule_.mode)][schedule_.paired < 0 ? 0 : 1](task);
+      spread_prefetches(task, part.step_count(),
+                        pace * static_cast<double>(part.taps * tile.lines * tile.length * tile.columns));
+      if (!rows.empty())
+        calls_.push_back(
+            {tile.multiply[static_cast<int>(schedule_.mode)][static_cast<int>(schedule_.factors())], task});
     };
     const std::span rows(tables_.rows() + part.first_row, part.rows);
     std::ranges::transform(part.steps, task.steps.begin(), [&](std::size_t step) { return tables_.steps() + step; });
@@ -275,7 +297,10 @@ class Worker {
   std::vector<Index> shaped_;                                 // the counts that the stagings have
   std::array<std::array<Index, 4>, 2> staged_{{{-1}, {-1}}};  // the keys of A and B
 
+  bool streams_;
+
   // These keep their memory from one run to the next.
+  std::vector<Call>& calls_ = kept<std::vector<Call>>();
   Tables& tables_ = kept<Tables>();
   std::vector<Lookahead::Run>& runs_ = kept<std::vector<Lookahead::Run>>();
 

@@ -34,6 +34,7 @@ class EachInstructionSet : public testing::TestWithParam<InstructionSet> {
       if (own->splits > 1) own->splits = random.pick({2, 3, 7});
     }
     trials.chip.multiprocessors = random.pick({1, 2, 5, 16});
+    trials.chip.cache_bytes = random.pick({0, 1 << 30});  // with none, results are streamed
     check.effort = 1e6;
     trials.add(problem, algorithms, check);
   }
@@ -52,12 +53,27 @@ TEST_P(EachInstructionSet, ConvolutionsAreRight) {
   trials.expect_right();
 }
 
+/// Whole vectors of channels are read and written in place, which few drawn layers have.
+TEST_P(EachInstructionSet, LayersThatFillTheirVectorsAreRight) {
+  for (const DataType dtype : {DataType::f32, DataType::bf16, DataType::f16}) {
+    for (const char* line :
+         {"conv n=3 c=80 k=80 groups=80 input=15x23 filter=3 pad=1",
+          "conv n=2 c=64 k=64 groups=64 input=13x34 filter=5 stride=2 pad=2",
+          "conv n=3 c=48 k=48 groups=48 input=47 filter=9 pad=8",
+          "conv n=2 c=64 k=64 groups=16 input=9x17 filter=3 pad=1", "conv n=2 c=32 k=48 input=9x11 filter=1"}) {
+      for (const ListedProblem& listed : parse_line(line, {.dtype = dtype})) add(listed.problem);
+    }
+  }
+  trials.expect_right();
+}
+
 TEST_P(EachInstructionSet, ContractionsAndNormsAreRightInEachType) {
   for (const DataType dtype : {DataType::f32, DataType::bf16, DataType::f16}) {
     for (const char* line :
          {"einsum a=mk b=nk out=mn extents=m:45,n:70,k:301", "einsum a=km b=kn out=nm extents=m:45,n:70,k:300",
           "einsum a=ikc b=jkc out=ijc extents=i:13,j:9,k:22,c:35", "batchnorm shape=9x37x31x29",
           "batchnorm shape=9x37x31x29 layout=nchw activation=gelu residual=1", "batchnorm shape=20x2100",
+          "batchnorm shape=35x90x3x4 layout=nchw", "batchnorm shape=3x48x9x9",
           "batchnorm shape=3x200x70 y_strides=14000x70x1", "groupnorm shape=5x60x700 groups=4 activation=silu",
           "instancenorm shape=5x6x30x70 layout=nchw", "batchnorm shape=40x20x9x7 mode=per_activation"}) {
       for (const ListedProblem& listed : parse_line(line, {.dtype = dtype})) add(listed.problem);

@@ -17,6 +17,7 @@ const Kernels& kernels_built_for<InstructionSet::CONVOLT_INSTRUCTIONS>() {
                                    .scale = built::scale,
                                    .combine = built::combine,
                                    .activate = built::activate,
+                                   .flush = hwy::FlushStream,
                                    .add_up = built::add_up,
                                    .normalise = built::normalise};
   return kernels;

@@ -1,6 +1,7 @@
 // Vectors of 32-bit lanes, and how they are loaded and stored in each format. All intrinsics are here.
 #pragma once
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -44,11 +45,19 @@ constexpr bool multiplies_pairs = true;
 HWY_INLINE Floats add_pair_products(Floats a, Floats b, Floats sum) {
   return {_mm512_dpbf16_ps(sum.raw, reinterpret_cast<__m512bh>(a.raw), reinterpret_cast<__m512bh>(b.raw))};
 }
+/// One instruction, where a promotion and a shift are two.
+HWY_INLINE Floats widen_bf16(Halves value) {
+  const __m512i places = _mm512_set_epi16(15, 0, 14, 0, 13, 0, 12, 0, 11, 0, 10, 0, 9, 0, 8, 0, 7, 0, 6, 0, 5, 0, 4, 0,
+                                          3, 0, 2, 0, 1, 0, 0, 0);
+  return as_floats({_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, places, _mm512_castsi256_si512(value.raw))});
+}
 HWY_INLINE Halves narrow_bf16(Floats value) { return {reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(value.raw))}; }
 #else
 constexpr bool multiplies_pairs = false;
 
 Floats add_pair_products(Floats a, Floats b, Floats sum);
+
+HWY_INLINE Floats widen_bf16(Halves value) { return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(words, value))); }
 
 /// To nearest even; Highway's own conversion truncates.
 HWY_INLINE Halves narrow_bf16(Floats value) {
@@ -126,7 +135,7 @@ HWY_INLINE Floats load(const std::byte* from, int count = lanes) {
   } else if constexpr (format == Format::f16) {
     return widen_f16(load_first(halves, from, count));
   } else {
-    return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(words, load_first(halves, from, count))));
+    return widen_bf16(load_first(halves, from, count));
   }
 }
 
@@ -138,6 +147,20 @@ HWY_INLINE void store(Floats value, std::byte* to, int count = lanes) {
     store_first(format == Format::f16 ? narrow_f16(value) : narrow_bf16(value), halves, to, count);
   }
 }
+
+/// Stores all of one vector and then `count` lanes of another.
+HWY_INLINE void store_two_bf16(Floats first, Floats second, std::byte* to, int count) {
+#ifdef __AVX512BF16__
+  _mm512_mask_storeu_epi16(to, _bzhi_u32(~0U, lanes + count),
+                           reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(second.raw, first.raw)));
+#else
+  store<Format::bf16>(first, to);
+  store<Format::bf16>(second, to + vector_bytes / 2, count);
+#endif
+}
+
+/// Stores a whole, aligned vector without first reading its line into the caches.
+HWY_INLINE void stream(Floats value, std::byte* to) { hn::Stream(value, floats, reinterpret_cast<float*>(to)); }
 
 /// Keeps the compiler from working a value out anew, or from spilling it, in an inner loop.
 HWY_INLINE auto in_register(auto value) {
@@ -168,6 +191,13 @@ HWY_INLINE void add_to_doubles(Floats value, double* sums) {
   };
   add(hn::LowerHalf(half, value), sums);
   add(hn::UpperHalf(half, value), sums + lanes / 2);
+}
+
+/// Calls `act(index)` for each index below `count`, with no loop left, so that arrays of vectors stay in registers.
+template <int count>
+HWY_INLINE void unrolled(auto&& act) {
+#pragma GCC unroll 32
+  for (int index = 0; index < count; ++index) act(index);
 }
 
 /// Calls `act(first, count)` for the vectors of [begin, end); the count is a constant for all but the last.

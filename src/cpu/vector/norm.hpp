@@ -17,15 +17,12 @@ class SheetWalk {
       for (Index row = 0; row < sheet_.rows; ++row) add_up_row(row);
       return;
     }
-    for (Index first = 0; first < sheet_.rows; first += rows_at_once) {
-      const Index end = std::min(first + rows_at_once, sheet_.rows);
+    for (Index first = 0; first < sheet_.rows; first += rows_summed) {
+      const Index end = std::min(first + rows_summed, sheet_.rows);
       each_vector(0, sheet_.columns, [&](Index column, int count) {
         const Channels channels = across(column);
         Totals totals;
-        for (Index row = first; row < end; ++row) {
-          prefetch(row + rows_at_once, column);
-          add(totals, element(channels, row, column, count), lanes);
-        }
+        for (Index row = first; row < end; ++row) add(totals, element(channels, row, column, count), count);
         add_to_doubles(totals.sum, sheet_.sums + column);
         add_to_doubles(totals.product, sheet_.products + column);
       });
@@ -33,18 +30,21 @@ class SheetWalk {
   }
 
   HWY_INLINE void normalise() const {
-    for (Index row = 0; row < sheet_.rows; ++row) {
-      if (sheet_.across_channels) {
-        each_vector(0, sheet_.columns, [&](Index column, int count) { write(across(column), row, column, count); });
-      } else {
-        const Channels channel = along(row);
-        each_vector(0, sheet_.columns, [&](Index column, int count) { write(channel, row, column, count); });
-      }
+    if (!sheet_.across_channels) {
+      for (Index row = 0; row < sheet_.rows; ++row) write_row(row);
+      return;
+    }
+    const bool streams = may_stream() && misalignment(0) == 0 && misalignment(1) == 0;
+    for (Index first = 0; first < sheet_.rows; first += rows_written) {
+      const Index end = std::min(first + rows_written, sheet_.rows);
+      each_vector(0, sheet_.columns, [&](Index column, int count) {
+        const Channels channels = across(column);
+        for (Index row = first; row < end; ++row) write(channels, row, column, count, streams);
+      });
     }
   }
 
  private:
-  static constexpr Index rows_at_once = 8;
   static constexpr Index columns_at_once = 32 * lanes;
 
   struct Channels {
@@ -76,18 +76,17 @@ class SheetWalk {
     return sheet_.data[tensor] + row * sheet_.row_bytes[tensor] + column * bytes_of(format);
   }
 
-  HWY_INLINE void prefetch(Index row, Index column) const {
-    if (!backward || has(Sheet::x)) __builtin_prefetch(at(Sheet::x, row, column));
-    if (backward) __builtin_prefetch(at(Sheet::dy, row, column));
+  HWY_INLINE Floats read(Sheet::Tensor tensor, Index row, Index column, int count) const {
+    __builtin_prefetch(at(tensor, row, column) + sheet_.ahead[tensor], 0, 2);
+    return load<format>(at(tensor, row, column), count);
   }
 
   HWY_INLINE Element element(const Channels& channels, Index row, Index column, int count) const {
-    const Floats centred =
-        backward && !has(Sheet::x) ? splat(0) : load<format>(at(Sheet::x, row, column), count) - channels.mean;
+    const Floats centred = backward && !has(Sheet::x) ? splat(0) : read(Sheet::x, row, column, count) - channels.mean;
     Floats value = hn::MulAdd(centred, channels.gain, channels.bias);
-    if (fused && has(Sheet::residual)) value += load<format>(at(Sheet::residual, row, column), count);
+    if (fused && has(Sheet::residual)) value += read(Sheet::residual, row, column, count);
     if constexpr (backward) {
-      const Floats dy = load<format>(at(Sheet::dy, row, column), count);
+      const Floats dy = read(Sheet::dy, row, column, count);
       return {centred, fused ? pulled_back(value, dy, sheet_.activation) : dy};
     }
     return {centred, fused ? activated(value, sheet_.activation) : value};
@@ -113,7 +112,21 @@ class SheetWalk {
     }
   }
 
-  HWY_INLINE void write(const Channels& channels, Index row, Index column, int count) const {
+  HWY_INLINE bool may_stream() const { return format == Format::word && sheet_.streams; }
+  HWY_INLINE Index misalignment(Index row) const {
+    return static_cast<Index>(reinterpret_cast<std::uintptr_t>(at(Sheet::out, row, 0)) % vector_bytes);
+  }
+
+  HWY_INLINE void write_row(Index row) const {
+    const Channels channel = along(row);
+    // The lines at a row's ends are shared with its neighbours, and stored in the usual way.
+    const bool streams = may_stream() && sheet_.columns >= 32 * lanes;
+    const Index head = streams ? (vector_bytes - misalignment(row)) % vector_bytes / word_bytes : 0;
+    if (head > 0) write(channel, row, 0, static_cast<int>(head), false);
+    each_vector(head, sheet_.columns, [&](Index column, int count) { write(channel, row, column, count, streams); });
+  }
+
+  HWY_INLINE void write(const Channels& channels, Index row, Index column, int count, bool streams) const {
     auto [centred, value] = element(channels, row, column, count);
     if constexpr (backward) {
       if (has(Sheet::dresidual)) store<format>(value, at(Sheet::dresidual, row, column), count);
@@ -121,7 +134,10 @@ class SheetWalk {
       value *= channels.gain;
       if (sheet_.slope != nullptr) value += hn::MulAdd(centred, channels.slope, channels.offset);
     }
-    store<format>(value, at(Sheet::out, row, column), count);
+    std::byte* to = at(Sheet::out, row, column);
+    if (streams && count == lanes) return stream(value, to);
+    __builtin_prefetch(to + sheet_.ahead[Sheet::out], 0, 2);
+    store<format>(value, to, count);
   }
 
   Sheet sheet_;  // a copy, which stores to the tensors cannot alias
