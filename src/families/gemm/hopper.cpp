@@ -22,7 +22,7 @@ constexpr std::array tile_choices{
     TileChoice{Pipeline::cooperative, 256, {64, 96, 128, 144, 160, 192}},
     TileChoice{Pipeline::ping_pong, 64, {32, 64, 128, 192, 224, 256}},
     TileChoice{Pipeline::ping_pong, 128, {32, 48, 64, 96, 128, 144, 160, 192}},
-    TileChoice{Pipeline::ping_pong, 256, {32, 48, 64, 96}},
+    TileChoice{Pipeline::ping_pong, 256, {32, 48, 64}},
 };
 
 // Fitted as cost.hpp says.

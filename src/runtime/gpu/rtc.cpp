@@ -86,11 +86,8 @@ class RtcCompiler final : public Compiler {
     return best;
   }
 
-  /// Residency caps no registers on AMD. On sm_90 it was chosen by measurement, spills and all.
-  int second_tries(const Kernel& kernel) const {
-    if (target_ == sm_90) return 0;
-    return target_.vendor == Vendor::amd ? 1 : kernel.resident_blocks;
-  }
+  /// Residency caps no registers on AMD.
+  int second_tries(const Kernel& kernel) const { return target_.vendor == Vendor::amd ? 1 : kernel.resident_blocks; }
 
   Binary attempt(const Kernel& kernel, const Source& source, std::vector<const char*> options) const {
     const auto check = [&](int status, std::string_view log = {}) {
