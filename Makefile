@@ -5,6 +5,7 @@
 #   make build    build/bin/convolt and build/lib/libconvolt.so
 #   make python   .venv, with convolt and PyTorch in it
 #   make lint     clang-format, clang-tidy, ruff and mypy
+#   make sanitize test the problems and the CPU device under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make pack     precompile the common kernels for Hopper, so that a first call compiles none (about 10 minutes)
 #   make wheel    dist/convolt-*.whl, with those kernels and the PyTorch adapter in it
 
@@ -18,7 +19,7 @@ configure := cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 compile := cmake --build build --parallel $(JOBS)
 amd_tools = $$(test -e $(venv)/rocm && echo CONVOLT_HIPRTC=$(venv)/rocm/lib/libhiprtc.so LLVM_OBJDUMP=$(venv)/rocm/bin/llvm-objdump)
 
-.PHONY: run test build configure-python python lint pack wheel clean
+.PHONY: run test build configure-python python lint sanitize pack wheel clean
 .NOTPARALLEL:
 
 run: build
@@ -45,6 +46,12 @@ test: python
 lint: configure-python
 	@tools/setup.sh lint
 	PATH=$(venv)/bin:$$PATH tools/lint.sh
+
+sanitize:
+	@tools/setup.sh system
+	$(configure)
+	$(compile) --target test_sanitized
+	OMP_WAIT_POLICY=passive CONVOLT_TEST_SCALE=0.3 build/bin/test_sanitized --gtest_brief=1 --gtest_filter='-*/avx512'
 
 pack: python
 	$(compile) --target pack

@@ -23,6 +23,7 @@ foreach(folder ${folders})
 endforeach()
 
 include(runtime/extras.cmake)
+include(cpu/sanitized.cmake)
 target_compile_definitions(test_support INTERFACE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 set(compile_pair ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
