@@ -117,26 +117,35 @@ void Box::list_runs(const std::byte* source, Index element, Index& lines, std::v
   }
 }
 
-Box::Cost Box::cost(const Kernels& kernels, Format source, Format target) {
+Box::Cost Box::memory_cost(Index element) {
   constexpr double per_line = 8;
   constexpr double per_run = 120;  // the hardware's own prefetcher starts late, and overshoots
   Transfer no_addresses;
   simplify(no_addresses);
 
-  const auto [run, joined] = first_run(bytes_of(far_ == Far::source ? source : target));
-  double runs = source == Format::zipped ? 2 : 1;
+  const auto [run, joined] = first_run(element);
+  double runs = 1;
   Index period = 4096;  // a page: where that lies in a cache is beyond a program's control
   for (const CopyAxis& axis : std::span(axes_.data() + joined, rank_ - joined)) {
-    runs *= static_cast<double>(axis.size);
+    runs *= real(axis.size);
     period = std::gcd(period, far_stride(axis));
   }
-  const double crowding =
-      runs < 16 ? 1 : std::max(1.0, static_cast<double>(period) / static_cast<double>(round_up(run, cache_line)));
-  const double lines = runs * static_cast<double>(ceil_div(run, cache_line));
+  const double crowding = runs < 16 ? 1 : std::max(1.0, real(period) / real(round_up(run, cache_line)));
+  const double lines = runs * real(ceil_div(run, cache_line));
+  return {.waiting = lines * per_line + runs * per_run, .lines = lines, .crowding = crowding};
+}
 
+Box::Cost Box::cost(const Kernels& kernels, Transfer transfer) {
+  const Format source = transfer.source;
+  const Format target = transfer.target;
+  Box touched = *this;
+  if (source == Format::zipped) touched.add({2, transfer.partner, 0});
+  Cost cost = touched.memory_cost(bytes_of(far_ == Far::source ? source : target));
+
+  simplify(transfer);
   const CopyPlane plane = take_plane(kernels.lanes, source, target);
-  const auto size = [&](int axis) { return static_cast<double>(plane.axes[axis].size); };
-  const auto vectors = [&](int axis) { return static_cast<double>(ceil_div(plane.axes[axis].size, kernels.lanes)); };
+  const auto size = [&](int axis) { return real(plane.axes[axis].size); };
+  const auto vectors = [&](int axis) { return real(ceil_div(plane.axes[axis].size, kernels.lanes)); };
   double moving = 0;
   if (plane.route == CopyPlane::Route::straight) {
     const CopyAxis& inner = plane.axes[0];
@@ -149,8 +158,9 @@ Box::Cost Box::cost(const Kernels& kernels, Format source, Format target) {
     moving = size(2) * vectors(1) * size(0) * 4;
   }
   moving += 30;
-  for (const CopyAxis& axis : std::span(axes_.data(), rank_)) moving *= static_cast<double>(axis.size);
-  return {.moving = moving + 400, .waiting = lines * per_line + runs * per_run, .lines = lines, .crowding = crowding};
+  for (const CopyAxis& axis : std::span(axes_.data(), rank_)) moving *= real(axis.size);
+  cost.moving = moving + 400;
+  return cost;
 }
 
 }  // namespace convolt::cpu

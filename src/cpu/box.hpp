@@ -44,12 +44,13 @@ class Box {
     copy(kernels, far_ == Far::source ? Transfer{far, near, format} : Transfer{near, far, Format::word, format});
   }
   void copy(const Kernels& kernels, Transfer transfer);
-  Cost cost(const Kernels& kernels, Format source, Format target);
+  Cost cost(const Kernels& kernels, Transfer transfer);
   /// Appends the source's contiguous runs while there are `lines` left.
   void list_runs(const std::byte* source, Index element, Index& lines, std::vector<Lookahead::Run>& runs);
 
  private:
   Index far_stride(const CopyAxis& axis) const { return far_ == Far::source ? axis.from : axis.to; }
+  Cost memory_cost(Index element);
   void simplify(Transfer& transfer);
   CopyPlane take_plane(int lanes, Format source, Format target);
   CopyAxis take(int axis);

@@ -15,6 +15,7 @@ using Index = std::int64_t;
 
 constexpr Index ceil_div(Index value, Index divisor) { return value / divisor + (value % divisor > 0 ? 1 : 0); }
 constexpr Index round_up(Index value, Index multiple) { return ceil_div(value, multiple) * multiple; }
+constexpr double real(Index value) { return static_cast<double>(value); }
 
 /// How one lane's 32 bits lie in memory. A `word` is an f32 or two adjacent bf16; `zipped` is two bf16 that lie apart.
 enum class Format { word, bf16, f16, zipped };

@@ -12,8 +12,6 @@ namespace {
 
 using Gap = StagedAxis::Gap;
 
-double real(Index value) { return static_cast<double>(value); }
-
 double filled_share(Index extent, Index unit) {
   return real(extent) / real(round_up(std::max<Index>(extent, 1), unit));
 }

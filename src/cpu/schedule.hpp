@@ -43,6 +43,7 @@ struct Schedule {
   /// How many of a role's iterations one vector holds.
   Index per_vector(Role role) const;
   bool along_columns() const { return mode == Mode::columns || mode == Mode::merged; }
+  int lanes_loop() const { return last(along_columns() ? Role::column : Role::group); }
   /// The bytes of A that a merged vector of columns picks from.
   Index picked_bytes() const {
     return product.loops[first(Role::column)].extent * std::ssize(picks) / kernels->lanes * word_bytes;

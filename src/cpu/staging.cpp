@@ -22,7 +22,7 @@ Staging::Staging(const Kernels& kernels, ProductTensor tensor, std::vector<Stage
 
 void Staging::shape(std::span<const Index> counts) {
   constexpr double too_large = 0x1p40;  // the search for a block size starts from whole tensors
-  const auto vector_bytes = static_cast<double>(kernels_->lanes * word_bytes);
+  const auto vector_bytes = real(kernels_->lanes * word_bytes);
   double bytes = word_bytes;
   double room = word_bytes;
   for (std::size_t index = axes_.size(); index-- > 0;) {
@@ -52,8 +52,8 @@ void Staging::shape(std::span<const Index> counts) {
       if (loop >= 0)
         loop_strides_[loop] = bytes < too_large ? span.stride * (counts[loop] > 1 ? scale / span.pitch : 1) : 0;
     }
-    bytes = (bytes + (skewed ? cache_line : 0)) * static_cast<double>(span.length);
-    room = (room + (may_skew && room >= crowded ? cache_line : 0)) * static_cast<double>(span.length);
+    bytes = (bytes + (skewed ? cache_line : 0)) * real(span.length);
+    room = (room + (may_skew && room >= crowded ? cache_line : 0)) * real(span.length);
   }
   bytes_ = rounded_up(bytes, cache_line);
   room_ = rounded_up(room, cache_line) + cache_line;  // the last vector of a window may start at its last word
@@ -68,16 +68,18 @@ Format Staging::source_format() const {
 Box::Cost Staging::cost(Box::Far far) const {
   Box box(far);
   double padded = 1;
+  Index partner = 0;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     const Span& span = spans_[axis];
     const Index inside = axes_[axis].window < 0
                              ? span.length
                              : std::clamp<Index>(ceil_div(axes_[axis].size, span.pitch), 1, span.length);
     box.add_between(inside, axes_[axis].stride * span.pitch, span.stride);
-    padded *= static_cast<double>(inside) / static_cast<double>(span.length);
+    partner += axes_[axis].partner * axes_[axis].stride;
+    padded *= real(inside) / real(span.length);
   }
-  Box::Cost cost = far == Box::Far::source ? box.cost(*kernels_, source_format(), Format::word)
-                                           : box.cost(*kernels_, Format::word, format_of(tensor_.dtype));
+  Box::Cost cost = far == Box::Far::source ? box.cost(*kernels_, {.source = source_format(), .partner = partner})
+                                           : box.cost(*kernels_, {.target = format_of(tensor_.dtype)});
   cost.moving += (2 - padded) * bytes_ / 32;
   return cost;
 }

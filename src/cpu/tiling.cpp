@@ -50,25 +50,24 @@ Tiling Tiler::plain(Index columns, Index rows, double steps) const {
   Tiling best;
   const auto fits = [&](const Tile& tile) { return tile.columns == columns && tile.length == 1; };
   for (auto tile = std::ranges::find_if(tiles_, fits), rest = tile; rest != tiles_.end() && fits(*rest); ++rest) {
-    const double total = static_cast<double>(rows / tile->lines) * cycles(*tile, steps, 1) +
-                         static_cast<double>(ceil_div(rows % tile->lines, rest->lines)) * cycles(*rest, steps, 1);
+    const double total = real(rows / tile->lines) * cycles(*tile, steps, 1) +
+                         real(ceil_div(rows % tile->lines, rest->lines)) * cycles(*rest, steps, 1);
     if (best.tile == nullptr || total < best.cycles) best = {&*tile, &*rest, total};
   }
   return best;
 }
 
 Tiling Tiler::sliding(Index rows, double steps, const Slide& slide) const {
-  const double all_steps = steps * static_cast<double>(slide.steps);
+  const double all_steps = steps * real(slide.steps);
   Tiling best{.cycles = plain(1, rows * slide.rows, all_steps).cycles};
   if (slide.steps <= slide.step_pitch) return best;
-  const auto chunks =
-      static_cast<double>(slide.step_pitch * ceil_div(ceil_div(slide.steps, slide.step_pitch), most_taps));
+  const auto chunks = real(slide.step_pitch * ceil_div(ceil_div(slide.steps, slide.step_pitch), most_taps));
   for (const Tile& tile : tiles_) {
     const Index lines = slide.lines(tile) * slide.row_pitch;
     if (tile.length == 1 || lines == 0) continue;
-    const double total = static_cast<double>(ceil_div(rows * lines, tile.lines)) *
-                             cycles(tile, steps * chunks, static_cast<double>(slide.steps) / chunks) +
-                         plain(1, rows * (slide.rows - lines * tile.length), all_steps).cycles;
+    const double total =
+        real(ceil_div(rows * lines, tile.lines)) * cycles(tile, steps * chunks, real(slide.steps) / chunks) +
+        plain(1, rows * (slide.rows - lines * tile.length), all_steps).cycles;
     if (total < best.cycles) best = {.tile = &tile, .cycles = total};
   }
   return best;

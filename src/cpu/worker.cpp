@@ -23,7 +23,7 @@ void spread_prefetches(Multiply& task, Index steps, double lines) {
   constexpr double burst = 8;
   steps = std::max<Index>(steps, 1);
   task.stint = ceil_div(steps, std::clamp<Index>(std::llround(lines / burst), 1, steps));
-  task.prefetches = static_cast<Index>(std::ceil(lines / static_cast<double>(ceil_div(steps, task.stint))));
+  task.prefetches = static_cast<Index>(std::ceil(lines / real(ceil_div(steps, task.stint))));
 }
 
 struct Call {
@@ -228,8 +228,8 @@ class Worker {
     const bool along_columns = schedule_.along_columns();
     const auto last_lanes = static_cast<int>(((along_columns ? columns : groups) - 1) % kernels_.lanes + 1);
     const Index vectors = ceil_div(columns, schedule_.per_vector(Role::column));
-    const double pace = 1.1 * static_cast<double>(lookahead_lines - lines_left_) /
-                        static_cast<double>(vectors * task.repeats * tables_.products() + 1);
+    const double pace =
+        1.1 * real(lookahead_lines - lines_left_) / real(vectors * task.repeats * tables_.products() + 1);
     for (Index left = vectors; left > 0;) {
       const Index panel = schedule_.tiler.panel(left);
       left -= panel;
@@ -251,8 +251,7 @@ class Worker {
   void list_calls(Multiply& task, const Tables::Part& part, Index columns, double pace) {
     const auto run = [&](const Tile& tile, std::span<const Row> rows) {
       task.rows = rows;
-      spread_prefetches(task, part.step_count(),
-                        pace * static_cast<double>(part.taps * tile.lines * tile.length * tile.columns));
+      spread_prefetches(task, part.step_count(), pace * real(part.taps * tile.lines * tile.length * tile.columns));
       if (!rows.empty())
         calls_.push_back(
             {tile.multiply[static_cast<int>(schedule_.mode)][static_cast<int>(schedule_.factors())], task});
@@ -264,7 +263,7 @@ class Worker {
       task.slide = {stride.a, part.slide_steps.b, stride.sum & task.addend_mask, stride.*task.out_row};
       return run(*part.sliding, rows);
     }
-    const Tiling tiling = schedule_.tiler.plain(columns, part.rows, static_cast<double>(part.step_count()));
+    const Tiling tiling = schedule_.tiler.plain(columns, part.rows, real(part.step_count()));
     const Index rest = tiling.rest == tiling.tile ? 0 : part.rows % tiling.tile->lines;
     run(*tiling.tile, rows.first(part.rows - rest));
     run(*tiling.rest, rows.last(rest));

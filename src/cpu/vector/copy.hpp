@@ -47,10 +47,9 @@ class Copier {
   }
 
   static HWY_INLINE Floats read(const Transfer& transfer, const std::byte* from, int count = lanes) {
-    const Floats first = load<source>(from, count);
     if constexpr (source == Format::zipped)
-      return zip(first, load<source>(from + transfer.partner, count), transfer.keep);
-    return first;
+      return load_zipped(from, from + transfer.partner, count) & as_floats(bits(transfer.keep));
+    return load<source>(from, count);
   }
 
   static HWY_INLINE Floats gather(const std::byte* from, Index stride, int count) {
@@ -74,32 +73,34 @@ class Copier {
       std::memcpy(to + lane * stride, elements + lane * target_bytes, target_bytes);
   }
 
-  void straight(const CopyPlane& plane) const {
+  [[gnu::flatten]] void straight(const CopyPlane& plane) const {
     const Transfer transfer = transfer_;
-    const auto [inner, middle, outer] = plane.axes;
-    const bool contiguous = inner.from == source_bytes && inner.to == target_bytes;
-    for (Index sheet = 0; sheet < outer.size; ++sheet) {
-      for (Index row = 0; row < middle.size; ++row) {
-        const std::byte* from = transfer.from + sheet * outer.from + row * middle.from;
-        std::byte* to = transfer.to + sheet * outer.to + row * middle.to;
-        Index done = 0;
-        for (; contiguous && done + lanes <= inner.size; done += lanes) {
-          store<target>(read(transfer, from + done * source_bytes), to + done * target_bytes);
-        }
-        if (source != Format::zipped && inner.from == 0 && inner.to == target_bytes) {
-          const Floats value = gather(from, 0, 1);
-          each_vector(0, inner.size, [&](Index at, int count) { store<target>(value, to + at * target_bytes, count); });
-          continue;
-        }
-        for (; done < inner.size; done += lanes) {
-          const int count = lanes_for(inner.size - done);
-          Floats value = gather(from + done * inner.from, inner.from, count);
-          if constexpr (source == Format::zipped) {
-            value = zip(value, gather(from + done * inner.from + transfer.partner, inner.from, count), transfer.keep);
-          }
-          scatter(value, to + done * inner.to, inner.to, count);
+    const std::array axes = plane.axes;
+    const CopyAxis inner = axes[0];
+    const auto each = [&](auto&& move) {
+      for (Index sheet = 0; sheet < axes[2].size; ++sheet) {
+        const std::byte* from = transfer.from + sheet * axes[2].from;
+        std::byte* to = transfer.to + sheet * axes[2].to;
+        for (Index row = 0; row < axes[1].size; ++row) {
+          each_vector(0, inner.size, [&](Index at, int count) {
+            move(from + row * axes[1].from + at * inner.from, to + row * axes[1].to + at * inner.to, count);
+          });
         }
       }
+    };
+    if (inner.from == source_bytes && inner.to == target_bytes) {
+      each([&](const std::byte* from, std::byte* to, int count) {
+        store<target>(read(transfer, from, count), to, count);
+      });
+    } else if (source != Format::zipped && inner.from == 0 && inner.to == target_bytes) {
+      each([](const std::byte* from, std::byte* to, int count) { store<target>(gather(from, 0, 1), to, count); });
+    } else {
+      each([&](const std::byte* from, std::byte* to, int count) {
+        Floats value = gather(from, inner.from, count);
+        if constexpr (source == Format::zipped)
+          value = zip(value, gather(from + transfer.partner, inner.from, count), transfer.keep);
+        scatter(value, to, inner.to, count);
+      });
     }
   }
 

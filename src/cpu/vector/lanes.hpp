@@ -1,6 +1,8 @@
 // Vectors of 32-bit lanes, and how they are loaded and stored in each format. All intrinsics are here.
 #pragma once
 
+// An unoptimised build would otherwise need Highway's library, for its assertions.
+#define HWY_IS_DEBUG_BUILD 0
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
@@ -146,6 +148,18 @@ HWY_INLINE void store(Floats value, std::byte* to, int count = lanes) {
   } else {
     store_first(format == Format::f16 ? narrow_f16(value) : narrow_bf16(value), halves, to, count);
   }
+}
+
+/// Makes each word of two bf16 that lie apart.
+HWY_INLINE Floats load_zipped(const std::byte* low, const std::byte* high, int count) {
+#ifdef __AVX512BF16__
+  const __m512i places = _mm512_set_epi16(47, 15, 46, 14, 45, 13, 44, 12, 43, 11, 42, 10, 41, 9, 40, 8, 39, 7, 38, 6,
+                                          37, 5, 36, 4, 35, 3, 34, 2, 33, 1, 32, 0);
+  const auto half = [&](const std::byte* from) { return _mm512_castsi256_si512(load_first(halves, from, count).raw); };
+  return as_floats({_mm512_permutex2var_epi16(half(low), places, half(high))});
+#else
+  return as_floats(hn::PromoteTo(words, load_first(halves, low, count))) | load<Format::bf16>(high, count);
+#endif
 }
 
 /// Stores all of one vector and then `count` lanes of another.
