@@ -18,8 +18,8 @@ namespace {
 /// The number that all of `text` spells, or -1.
 int whole_number(std::string_view text, int base = 10) {
   int value = -1;
-  const char* end = text.data() + text.size();
-  return std::from_chars(text.data(), end, value, base).ptr == end ? value : -1;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), value, base).ptr;
+  return end == text.data() + text.size() ? value : -1;
 }
 
 std::unique_ptr<Backend> open(const Device& device) {

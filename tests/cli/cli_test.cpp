@@ -21,6 +21,7 @@ class Cli : public testing::Test {
   /// With the programs beside this one on its path.
   std::FILE* start(const std::string& command) const {
     const auto programs = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+    // NOLINTNEXTLINE(bugprone-command-processor): the tests are shell commands, as users type them
     return popen(
         ("cd '" + cache.path().string() + "'; PATH='" + programs.string() + "':$PATH; exec 2>&1; " + command).c_str(),
         "r");

@@ -66,7 +66,7 @@ class PortablePlanner : public Planner {
       algorithm.tile_k = 64 / task_.size();
       algorithm.waves_m = thin ? rows / 16 / 2 + (rows == 16 ? 1 : 0) : 2;
       algorithm.waves_n = 4 / algorithm.waves_m;
-      if (rows * columns == 128 * 128 && !is_light()) algorithm.waves_n *= 2;
+      while (rows * columns / threads(algorithm) > most_sums()) algorithm.waves_n *= 2;
       algorithm.stages = chip_.target.vendor == Vendor::nvidia ? 4 : 2;
       const Tiling tiling{{rows, columns}};
       const std::int64_t slots = std::int64_t{chip_.multiprocessors} * std::max(resident(algorithm), 1);
@@ -173,6 +173,12 @@ class PortablePlanner : public Planner {
   bool is_light() const {
     return chip_.target.vendor == Vendor::nvidia && has_matrix_cores(chip_.target, task_.form.dtype) &&
            std::min(loads_[0].vector, loads_[1].vector) * task_.size() == 16;
+  }
+
+  /// Of a thread. AMD's copies pass through registers, as do the long fragments of the vector units.
+  int most_sums() const {
+    if (chip_.target.vendor == Vendor::nvidia) return is_light() ? 128 : 64;
+    return has_matrix_cores(chip_.target, task_.form.dtype) ? 2048 / chip_.target.wave_size() : 32;
   }
 
   static Tiling tiling_of(const GemmAlgorithm& algorithm) {

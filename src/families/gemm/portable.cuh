@@ -24,7 +24,7 @@ class Loader {
   static constexpr int passes = ceil_div(across * down, threads);
   static constexpr int group = min(passes, 4);  // passes whose entries are read together, ahead of their copies
   static constexpr bool asynchronous = target.vendor == Vendor::nvidia && how.vector * size >= 4;
-  using Piece = If<how.vector * size == 2, u16, Vector<u32, max(size * how.vector / 4, 1)>>;
+  using Piece = If<how.vector * size == 2, u16, Vector<u32, max(size* how.vector / 4, 1)>>;
   static constexpr int pitch = shape.pitch(operand);
   static constexpr int stage_bytes = shape.stage_bytes(operand);
   static_assert(threads % across == 0);

@@ -7,8 +7,6 @@
 namespace convolt::norm {
 namespace {
 
-using tile::ceil_div;
-
 // Fitted to measurements on an H200. Microseconds:
 constexpr double launch = 0.39;
 constexpr double memory_latency = 0.9;

@@ -31,7 +31,7 @@ class Shortlist {
 
   /// The buffering is varied for the leaders alone.
   std::vector<FamilyAlgorithm> best() {
-    const std::size_t length = getenv("CONVOLT_KEEP") ? atoi(getenv("CONVOLT_KEEP")) : 12;
+    constexpr std::size_t length = 12;
     std::ranges::stable_sort(entries_, {}, &Entry::microseconds);
     entries_.resize(std::min(entries_.size(), 3 * length));
     for (const Entry& leader : std::vector(entries_)) {

@@ -48,7 +48,7 @@ std::string disassembly(const Binary& binary) {
   const test::ScratchCache folder;
   std::ofstream(folder.path() / "code") << binary.code;
   const std::string command = "cd '" + folder.path().string() + R"(' && "$LLVM_OBJDUMP" -d code > text)";
-  EXPECT_EQ(std::system(command.c_str()), 0) << command;
+  EXPECT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor)
   return test::contents_of(folder.path() / "text");
 }
 
