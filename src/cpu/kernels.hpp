@@ -102,8 +102,7 @@ struct Lookahead {
 /// vector of columns, and each lane picks its own group's element from a vector of A.
 enum class Mode { columns, groups, rows, merged };
 
-/// What the micro-kernel finds in A and B: an f32 in each word, or a pair of bf16; or narrow elements in A and f32 in
-/// B.
+/// What A and B hold: an f32 in each word, or a pair of bf16; or else B holds f32, and A its own narrow type.
 enum class Factors { floats, pairs, bf16, f16 };
 
 constexpr int most_lines = 12;  // of any tile

@@ -35,7 +35,7 @@ void dissolve_windows(Product& product) {
     }
     ++index;
   }
-  product.windows = kept;
+  product.windows = std::move(kept);
 }
 
 Product simplified(Product product) {

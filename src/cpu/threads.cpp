@@ -1,7 +1,6 @@
 // Shares tasks out among OpenMP's threads, so that a program that uses OpenMP itself keeps one pool.
 #include "cpu/threads.hpp"
 
-#include <omp.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "convolt/error.hpp"
+#include "cpu/openmp.hpp"
 
 namespace convolt::cpu {
 namespace {

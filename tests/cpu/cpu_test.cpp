@@ -1,6 +1,5 @@
 // What the CPU device promises beyond conformance: every instruction set, any blocks, and its threads.
 #include <gtest/gtest.h>
-#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 
 #include "convolt/convolt.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/openmp.hpp"
 #include "support/layers.hpp"
 
 namespace convolt::test {
