@@ -33,5 +33,10 @@ add_test(NAME builder_names_the_broken_rule COMMAND ${compile_pair} -DGROUP_CHAN
 set_tests_properties(builder_names_the_broken_rule PROPERTIES
   PASS_REGULAR_EXPRESSION "each group must have one channel")
 
+# Never built: this tells clang-tidy how to read the files that are compiled by other commands.
+add_library(linted_only OBJECT EXCLUDE_FROM_ALL select/invalid_pair.cpp problem/fuzz_text.cpp)
+target_compile_definitions(linted_only PRIVATE GROUP_CHANNELS=1)
+target_link_libraries(linted_only PRIVATE test_support)
+
 add_dependencies(test_cli convolt_cli)
 target_link_libraries(test_cpu PRIVATE OpenMP::OpenMP_CXX)

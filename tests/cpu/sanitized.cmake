@@ -11,3 +11,8 @@ target_include_directories(test_sanitized SYSTEM PRIVATE ${CONVOLT_HIGHWAY_INCLU
 # Plain AVX-512 adds no line of source to these.
 add_cpu_kernels(test_sanitized INSTRUCTIONS avx2 avx512_bf16 OPTIONS -O0 -g1 ${sanitizers})
 target_link_libraries(test_sanitized PRIVATE test_helpers OpenMP::OpenMP_CXX)
+# Or clang-tidy would read each file twice.
+set_target_properties(test_sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+if(TARGET test_sanitized_avx2)
+  set_target_properties(test_sanitized_avx2 test_sanitized_avx512_bf16 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()

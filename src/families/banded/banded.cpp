@@ -12,12 +12,12 @@ using tile::ceil_div;
 constexpr int most_unrolled_products = 512;
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double fragment_instructions = 1.04;
-constexpr double put_instructions = 13;  // for an atom of sums
-constexpr double step_instructions = 23;
-constexpr double job_instructions = 31;
+constexpr double fragment_instructions = 1.44;
+constexpr double put_instructions = 17;  // for an atom of sums
+constexpr double step_instructions = 39;
+constexpr double job_instructions = 33;
 constexpr double shared_weight = 1.23;
-constexpr double matrix_weight = 1.21;
+constexpr double matrix_weight = 1.32;
 
 class BandedFamily final : public Family<BandedAlgorithm> {
  public:

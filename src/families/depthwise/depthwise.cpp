@@ -12,10 +12,10 @@ using tile::DepthwiseShape;
 constexpr int most_unrolled_products = 3200;  // more outgrow the instruction cache, and compile slowly
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double product_instructions = 0.73;
-constexpr double slice_instructions = 4.5;
-constexpr double job_instructions = 22;
-constexpr double shared_weight = 0.996;
+constexpr double product_instructions = 0.777;
+constexpr double slice_instructions = 4.4;
+constexpr double job_instructions = 15;
+constexpr double shared_weight = 1.17;
 
 class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
  public:

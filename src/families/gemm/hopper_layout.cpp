@@ -264,7 +264,9 @@ Rule HopperLayouts::feed_mn_major(HopperLayout& layout, const GemmAlgorithm& alg
   const int slab = std::ranges::min({64, 32, 16}, {}, waste);
   const int slabs = lines / slab;
   HopperLayout::Side& side = layout.sides[operand];
-  side = {digits_of(axes), !has_strip && (run % slab == 0 || run == extent(axes))};
+  // Slabs past the end wrap around, and a copy must still begin at a multiple of 16 bytes.
+  const bool wraps_aligned = run == extent(axes) && run * task_.size() % 16 == 0;
+  side = {digits_of(axes), !has_strip && (run % slab == 0 || wraps_aligned)};
   if (!side.flat)
     side.digits = boxed(axes, {{axes.data(), slab}, {has_strip ? strip.taps : nullptr, has_strip ? slabs : 1}}).all();
 

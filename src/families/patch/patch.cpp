@@ -17,18 +17,18 @@ constexpr int widest_group = 512;
 constexpr int most_phases = 16;  // each has its own code
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double fragment_instructions = 1.9;
-constexpr double gradient_fragment_instructions = 4.3;
-constexpr double rounding_instructions = 1;  // of each tf32 register
-constexpr double gradient_rounding_instructions = 3;
+constexpr double fragment_instructions = 3.7;
+constexpr double gradient_fragment_instructions = 4.1;
+constexpr double rounding_instructions = 1.24;  // of each tf32 register
+constexpr double gradient_rounding_instructions = 6.3;
 constexpr double fragment_weight = 1.33;  // on shared memory's clocks
-constexpr double put_instructions = 16;   // for an atom of sums
+constexpr double put_instructions = 21;   // for an atom of sums
 constexpr double unpack_instructions = 25;
-constexpr double put_weight = 1.05;
-constexpr double job_instructions = 120;
-constexpr double plane_instructions = 30;
-constexpr double gradient_job_instructions = 130;
-constexpr double gradient_atom_instructions = 13;
+constexpr double put_weight = 1.5;
+constexpr double job_instructions = 170;
+constexpr double plane_instructions = 32;
+constexpr double gradient_job_instructions = 150;
+constexpr double gradient_atom_instructions = 16;
 constexpr double vector_atom_instructions = 32;
 
 class PatchFamily final : public Family<PatchAlgorithm> {

@@ -11,64 +11,64 @@ namespace {
 using tile::ceil_div;
 using tile::Transfer;
 
-constexpr double launch_microseconds = 2.6;
-constexpr double sum_microseconds = 1.7;
-constexpr double sum_traffic = 2.9;  // bytes of memory's rate, to each byte of partial sums
+constexpr double launch_microseconds = 1.28;
+constexpr double sum_microseconds = 1.23;
+constexpr double sum_traffic = 3.6;  // bytes of memory's rate, to each byte of partial sums
 
 // A multiprocessor's rates.
-constexpr double instructions_per_clock = 2.2;
-constexpr double cache_bytes_per_clock = 120;
-constexpr double shared_weight = 0.876;
-constexpr double matrix_efficiency = 0.6;
+constexpr double instructions_per_clock = 2.5;
+constexpr double cache_bytes_per_clock = 160;
+constexpr double shared_weight = 0.914;
+constexpr double matrix_efficiency = 0.55;
 
 // Bytes that each contiguous run costs beyond its own, and more if its ends split 32-byte sectors.
-constexpr double cache_run_bytes = 15;
-constexpr double cache_split_bytes = 130;
-constexpr double read_run_bytes = 4.4;
+constexpr double cache_run_bytes = 17;
+constexpr double cache_split_bytes = 58;
+constexpr double read_run_bytes = 4.5;
 constexpr double read_split_bytes = 16;
-constexpr double written_run_bytes = 4.5;
-constexpr double written_split_bytes = 320;
+constexpr double written_run_bytes = 4.6;
+constexpr double written_split_bytes = 300;
 
 // Shares of a plain copy's time.
-constexpr double read_weight = 0.95;
-constexpr double write_weight = 1.23;
+constexpr double read_weight = 1.03;
+constexpr double write_weight = 1.33;
 constexpr double halo_weight = 0.015;
 constexpr double caches_to_forgive = 3.8;  // tensors this many times the cache's size feel half of their runs' cost
 
 // Instructions and clocks of shared memory, for each wave's turn at a copy.
-constexpr double tile_instructions = 71;
-constexpr double access_instructions = 14;
-constexpr double strand_instructions = 6.1;
-constexpr double access_clocks = 0.57;
-constexpr double line_clocks = 1.8;
-constexpr double fold_instructions = 1.5;
-constexpr double fold_clocks = 1.5;
-constexpr double matrix_transpose_instructions = 15;
-constexpr double element_transpose_instructions = 18;
-constexpr double transpose_clocks = 9.3;
+constexpr double tile_instructions = 50;
+constexpr double access_instructions = 15;
+constexpr double strand_instructions = 6.9;
+constexpr double access_clocks = 0.47;
+constexpr double line_clocks = 0.952;
+constexpr double fold_instructions = 1.09;
+constexpr double fold_clocks = 1.7;
+constexpr double matrix_transpose_instructions = 11;
+constexpr double element_transpose_instructions = 16;
+constexpr double transpose_clocks = 13;
 
 // The copy engine's clocks.
-constexpr double engine_run_clocks = 3.3;
-constexpr double engine_byte_clocks = 0.011;
-constexpr double engine_store_weight = 0.855;
-constexpr double engine_padding_weight = 5.2;  // of bytes fetched for padding that is not clipped
+constexpr double engine_run_clocks = 2.2;
+constexpr double engine_byte_clocks = 0.029;
+constexpr double engine_store_weight = 0.66;
+constexpr double engine_padding_weight = 3.2;  // of bytes fetched for padding that is not clipped
 
 // Clocks that a block waits.
-constexpr double start_clocks = 2500;
-constexpr double start_cache_weight = 3.2;
-constexpr double filter_step_clocks = 350;
-constexpr double gradient_step_clocks = 18;
-constexpr double barrier_clocks = 590;
-constexpr double walk_clocks = 220;
-constexpr double round_trip_clocks = 210;
-constexpr double instruction_clocks = 2.3;
-constexpr double copy_instruction_clocks = 2.4;
-constexpr double computing_weight = 0.66;
-constexpr double copy_shared_weight = 0.32;
-constexpr double arrival_clocks = 2300;
-constexpr double arrival_cache_weight = 0.26;
-constexpr double arrival_engine_weight = 0.14;
-constexpr double drain_weight = 0.52;  // of the copy engine's time to free a lone output buffer
+constexpr double start_clocks = 1200;
+constexpr double start_cache_weight = 3;
+constexpr double filter_step_clocks = 100;
+constexpr double gradient_step_clocks = 14;
+constexpr double barrier_clocks = 380;
+constexpr double walk_clocks = 160;
+constexpr double round_trip_clocks = 310;
+constexpr double instruction_clocks = 2.1;
+constexpr double copy_instruction_clocks = 1.07;
+constexpr double computing_weight = 0.739;
+constexpr double copy_shared_weight = 1.08;
+constexpr double arrival_clocks = 1400;
+constexpr double arrival_cache_weight = 0.28;
+constexpr double arrival_engine_weight = 0.22;
+constexpr double drain_weight = 0.61;  // of the copy engine's time to free a lone output buffer
 
 /// Units that work side by side finish a little later than the slowest would alone.
 double overlapped(std::initializer_list<double> times) {

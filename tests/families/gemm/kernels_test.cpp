@@ -64,6 +64,12 @@ TEST(GemmKernels, RepackedOperandsAreRight) {
                  "pipeline=cooperative tile_m=128 repack_a=mn_major repack_b=mn_major"}});
 }
 
+TEST(GemmKernels, SlabsPastAnOddEndAreCopiedAligned) {
+  expect_right({{"conv n=4 c=174 k=1044 input=7x7 filter=1x1 pass=fwd dtype=bf16",
+                 "pipeline=cooperative tile_m=128 tile_n=192 splits=1 swapped=false repack_a=mn_major "
+                 "repack_b=mn_major"}});
+}
+
 TEST(GemmKernels, LargeRepackedOperandsAreRightInSlices) {
   const std::string tile = "pipeline=ping_pong tile_m=64 tile_n=64 ";
   const std::string forward = tile + "splits=1 repack_a=k_major repack_b=k_major";

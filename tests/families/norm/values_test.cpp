@@ -20,7 +20,7 @@ using Floats = std::vector<float>;
 
 class NormValues : public OnEachDevice {
  protected:
-  Tensor upload(const Floats& values, Dims sizes = {}) {
+  Tensor upload(const Floats& values, const Dims& sizes = {}) {
     Buffer& buffer = buffers_.emplace_back(device, values.size() * sizeof(float));
     buffer.upload(values.data(), buffer.size());
     return {buffer.data(), DataType::f32, device, sizes.empty() ? Dims{std::ssize(values)} : sizes};

@@ -46,7 +46,7 @@ thread_local int current = 0;
 template <class T>
 int create(T** handle, T value = {}) {
   ++state().live_handles;
-  *handle = new T(value);
+  *handle = new T(std::move(value));
   return success;
 }
 
