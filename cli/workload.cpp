@@ -30,7 +30,7 @@ bool names_files(const std::vector<std::string>& inputs) {
   std::error_code ignored;
   const bool like_path =
       first.find_first_of("./") != std::string::npos && first.find_first_of("= ") == std::string::npos;
-  const bool words_follow = inputs.size() > 1 && inputs[1].find('=') != std::string::npos;
+  const bool words_follow = inputs.size() > 1 && inputs[1].contains('=');
   return first == "-" || like_path || (!words_follow && std::filesystem::exists(first, ignored));
 }
 
@@ -109,7 +109,7 @@ ProblemList problems_of(const Options& options) {
     if (!from_name<Pass>(pass) && !from_name<NormPass>(pass)) refuse("--pass: has `{}`, which names no pass", pass);
   }
   std::erase_if(all.problems, [&](const ListedProblem& listed) {
-    return !passes.empty() && std::ranges::count(passes, pass_name(listed.problem)) == 0;
+    return !passes.empty() && !std::ranges::contains(passes, pass_name(listed.problem));
   });
   if (all.problems.empty())
     refuse("--pass: is {}, but no problem has that pass; pass= on a line sets it", options.passes);

@@ -26,7 +26,7 @@ include(runtime/extras.cmake)
 include(cpu/sanitized.cmake)
 target_compile_definitions(test_support INTERFACE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-set(compile_pair ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
+set(compile_pair ${CMAKE_CXX_COMPILER} -std=c++23 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
   ${CMAKE_CURRENT_SOURCE_DIR}/select/invalid_pair.cpp)
 add_test(NAME builder_takes_a_valid_pair COMMAND ${compile_pair} -DGROUP_CHANNELS=1)
 add_test(NAME builder_names_the_broken_rule COMMAND ${compile_pair} -DGROUP_CHANNELS=4)

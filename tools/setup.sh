@@ -2,7 +2,7 @@
 # Installs what the Makefile's targets need on Debian or Ubuntu. Each step says what it installs, and does nothing if
 # all of it is there.
 #
-#   system   a compiler, CMake and a few libraries, with apt-get (through sudo, unless run as root)
+#   system   Ninja and a few libraries, with apt-get (through sudo, unless run as root)
 #   python   PyTorch and the test tools, into .venv
 #   lint     the linters, into .venv
 #   nvrtc    NVIDIA's run-time compiler, into .venv, if there is an NVIDIA GPU or a PyTorch but no CUDA toolkit
@@ -42,8 +42,8 @@ venv_install() {
 }
 
 step_system() {
-  apt_install g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libboost-context-dev \
-    libhwy-dev zlib1g-dev libgtest-dev libgmock-dev
+  apt_install ninja-build libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libboost-context-dev libhwy-dev \
+    zlib1g-dev libgtest-dev libgmock-dev
 }
 
 step_python() {
@@ -79,7 +79,7 @@ step_bundle() {
   echo "setup: copying CLI11, xxHash, Highway and Boost.Context into deps/"
   mkdir -p deps/include deps/lib
   printf '#include <%s>\n' CLI/CLI.hpp xxhash.h boost/context/{fiber,protected_fixedsize_stack}.hpp |
-    c++ -std=c++20 -DXXH_INLINE_ALL -M -x c++ - | grep -oP '/usr/include/\K(CLI/|boost/|xxh)\S+' | sort -u |
+    c++ -std=c++23 -DXXH_INLINE_ALL -M -x c++ - | grep -oP '/usr/include/\K(CLI/|boost/|xxh)\S+' | sort -u |
     tar -C /usr/include -cf - -T - | tar -C deps/include -xf -
   cp -r /usr/include/hwy deps/include/
   cp "$(c++ -print-file-name=libboost_context.a)" deps/lib/

@@ -20,7 +20,7 @@ std::vector<Algorithm> matching(const std::vector<Algorithm>& ranked, const std:
     if (algorithm.index() != family) continue;
     const Algorithm wanted = with_fields(algorithm, text);
     if (wanted == algorithm) found.push_back(wanted);
-    if (std::ranges::count(changed, wanted) == 0) changed.push_back(wanted);
+    if (!std::ranges::contains(changed, wanted)) changed.push_back(wanted);
   }
   return found.empty() ? changed : found;
 }

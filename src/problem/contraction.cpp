@@ -52,7 +52,7 @@ GemmProblem gemm_problem(const ContractionProblem& problem) {
   };
   std::string batch, m, n, k;  // NOLINT(readability-isolate-declaration)
   for (const auto& [index, extent] : einsum.extents) {
-    if (e.find(index) == std::string::npos) {
+    if (!e.contains(index)) {
       k += index;
     } else if (!varies(problem.b, b, index)) {
       m += index;

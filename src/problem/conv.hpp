@@ -15,7 +15,7 @@ constexpr int written_operand(Pass pass) { return pass == Pass::forward ? 2 : pa
 const View& written_view(const ConvProblem& problem);
 
 inline Dims with_leading(Dims leading, const Dims& spatial) {
-  leading.insert(leading.end(), spatial.begin(), spatial.end());
+  leading.append_range(spatial);
   return leading;
 }
 

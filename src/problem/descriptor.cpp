@@ -73,7 +73,7 @@ Descriptor Descriptor::embed(int axis, Dims lengths, Dims coefficients, std::int
     std::int64_t& end = coefficients[index] < 0 ? first : last;
     end = checked(end, lengths[index] - 1, coefficients[index]);
   }
-  if (std::ranges::count(lengths, 0) == 0 && (first < 0 || last >= length)) {
+  if (!std::ranges::contains(lengths, 0) && (first < 0 || last >= length)) {
     throw InvalidArgument(
         fmt::format("embed: reaches indices {} to {} of axis {}, whose length is {}", first, last, axis, length));
   }
@@ -125,7 +125,7 @@ Descriptor Descriptor::broadcast(int axis, std::int64_t length) const {
   if (axis != std::ssize(lengths_)) length_of(axis, "broadcast");
   require_lengths({length}, "broadcast");
   Dims lengths = lengths_;
-  lengths.insert(lengths.begin() + axis, length);
+  lengths.insert_range(lengths.begin() + axis, Dims{length});
   return then(Broadcast{axis, length}, std::move(lengths));
 }
 

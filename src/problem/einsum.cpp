@@ -56,7 +56,7 @@ std::array<Subscripts, 3> read(std::string_view equation) {
   const std::string known = a.named + b.named;
   const Subscripts e = arrow == std::string::npos ? implied_output(known) : read(equation, output, names[2]);
   for (const char index : e.named) {
-    if (known.find(index) == std::string::npos) {
+    if (!known.contains(index)) {
       refuse("equation: '{}' has index '{}' in the output, but in neither operand", equation, index);
     }
     if (std::ranges::count(e.named, index) > 1) {
@@ -83,7 +83,7 @@ Einsum parse_einsum(std::string_view equation, const Dims& a, const Dims& b) {
     unnamed[side] = rank - named;
   }
   std::string spare(letters);
-  std::erase_if(spare, [&](char letter) { return equation.find(letter) != std::string_view::npos; });
+  std::erase_if(spare, [&](char letter) { return equation.contains(letter); });
   spare.resize(std::max(unnamed[0], unnamed[1]));
   unnamed[2] = spare.size();
 

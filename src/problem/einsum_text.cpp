@@ -62,7 +62,7 @@ std::string text_of(const ContractionProblem& problem) {
     for (std::size_t axis = 0; axis < indices.size(); ++axis) {
       const std::int64_t extent = einsum.extents.at(indices[axis]);
       if (std::exchange(view.sizes[axis], extent) != extent) view.strides[axis] = 0;  // it broadcasts
-      if (extents.find({indices[axis], ':'}) != std::string::npos) continue;
+      if (extents.contains(std::string{indices[axis], ':'})) continue;
       extents += fmt::format("{}{}:{}", extents.empty() ? " extents=" : ",", indices[axis], extent);
     }
     views += view_text(key, view, packed(view.sizes));

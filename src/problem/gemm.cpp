@@ -73,7 +73,7 @@ GemmProblem gemm_problem(const StridedGemm& gemm) {
 
 std::vector<Operand> operands_of(const GemmProblem& problem) {
   const auto memory = [](const Descriptor& descriptor) {
-    const bool used = std::ranges::count(descriptor.lengths(), 0) == 0;
+    const bool used = !std::ranges::contains(descriptor.lengths(), 0);
     return View{{used ? descriptor.span() : 0}, {1}, descriptor.alignment()};
   };
   std::vector<Operand> all{{"a", Access::read, problem.dtype, memory(problem.a)},
@@ -112,7 +112,7 @@ void check_operation(const GemmProblem& problem) {
     check_output(fmt::format("d{}", term), problem.d[term], problem.epilogue.terms[term].dtype);
   }
   check_sizes("e", output);
-  if (std::ranges::count(output, 0) == 0) check_written_once(problem.e);
+  if (!std::ranges::contains(output, 0)) check_written_once(problem.e);
 }
 
 Work work_of(const GemmProblem& problem) {

@@ -62,7 +62,7 @@ constexpr auto type_names =
 
 std::vector<Flag> flags_of(Base base) {
   std::vector<Flag> flags;
-  const auto add = [&](std::span<const Flag> more) { flags.insert(flags.end(), more.begin(), more.end()); };
+  const auto add = [&](std::span<const Flag> more) { flags.append_range(more); };
   if (base == Base::conv || base == Base::fusion) add(window_flags);
   add(std::array<std::span<const Flag>, 4>{conv_flags, bnorm_flags, fusion_flags, gemm_flags}[static_cast<int>(base)]);
   add(common_flags);
@@ -75,7 +75,7 @@ std::optional<std::pair<Base, std::string>> read_base(std::string_view word) {
   for (std::size_t base = 0; base < base_names.size(); ++base) {
     if (!lower.starts_with(base_names[base])) continue;
     const std::string type = lower.substr(base_names[base].size());
-    if (std::ranges::count(type_names, type) > 0) return {{static_cast<Base>(base), type}};
+    if (std::ranges::contains(type_names, type)) return {{static_cast<Base>(base), type}};
   }
   return std::nullopt;
 }
@@ -116,7 +116,7 @@ Command::Command(std::span<const std::string_view> words) {
   const auto base = read_base(first);
   if (!base) refuse("`{}`: is not an operation of convolt's; it has conv, bnorm, CBAInfer and gemm", first);
   const std::string& type = base->second;
-  if (!type.empty() && type.find("fp16") == std::string::npos) {
+  if (!type.empty() && !type.contains("fp16")) {
     refuse("{}: needs {}, which convolt lacks; it has fp32, fp16 and bfp16", first, type);
   }
   base_ = base->first;

@@ -165,7 +165,7 @@ std::string fusion_line(const Command& command, bool logged) {
   // Convolution, bias, norm and activation.
   const std::string_view steps =
       spelled("cbna", "cna", "na", "cn", "cba", "ca", "cb")[integer_within(command, "fusion_mode", 0, 6)];
-  const auto has = [&](char step) { return steps.find(step) != std::string_view::npos; };
+  const auto has = [&](char step) { return steps.contains(step); };
   const bool misplaced = logged && !has('c');  // the logger then gives the norm's mode as -m
   const bool spatial = integer_within(command, misplaced ? "activMode" : "bnMode", 0, 1) == 1;
   const std::string activation = has('a') ? activation_key(misplaced ? 3 : command.integer("activMode"),
@@ -202,7 +202,7 @@ class KeyFields {
  public:
   explicit KeyFields(std::string_view key) : key_(key), fields_(split(key.substr(0, key.find('_')), "-")) {
     if (left() < 15) malformed();
-    rank = lower_case(fields_[3]).find('x') == std::string::npos ? 3 : 2;
+    rank = lower_case(fields_[3]).contains('x') ? 2 : 3;
   }
 
   std::size_t left() const { return fields_.size() - next_; }

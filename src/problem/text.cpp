@@ -21,8 +21,7 @@ std::vector<Problem> read_operation(Words& words, const TextDefaults& line) {
 
 bool is_own_line(std::string_view line) {
   const auto words = split(line.substr(0, max_line_length));
-  return words.size() > 1 && std::ranges::count(operations, lower_case(words[0])) > 0 &&
-         words[1].find('=') != std::string_view::npos;
+  return words.size() > 1 && std::ranges::contains(operations, lower_case(words[0])) && words[1].contains('=');
 }
 
 /// What a line holds.
@@ -40,8 +39,7 @@ Line classify(std::string_view line) {
   line.remove_prefix(start);
   if (is_own_line(line)) return {Line::Kind::own, line};
   if (const auto command = miopen::find_command(line)) {
-    return {Line::Kind::driver_command, *command,
-            line.substr(0, command->data() - line.data()).find("Command [") != std::string_view::npos};
+    return {Line::Kind::driver_command, *command, line.substr(0, command->data() - line.data()).contains("Command [")};
   }
   return {miopen::starts_with_key(line) ? Line::Kind::key : Line::Kind::other, line};
 }
@@ -131,7 +129,7 @@ Problem parse_problem(std::string_view line, const TextDefaults& defaults) {
 }
 
 ProblemList read_problems(std::string_view text, std::string_view source, const TextDefaults& defaults) {
-  if (text.substr(0, 8).find('\0') != std::string_view::npos) {
+  if (text.substr(0, 8).contains('\0')) {
     refuse("{}:1: has NUL bytes, as UTF-16 and binary files do, but must be text in UTF-8", source);
   }
   const std::string plain = with_plain_spaces(text);

@@ -98,13 +98,13 @@ Words::Words(std::string_view line) {
     const std::size_t equals = word.find('=');
     if (equals == 0 || equals >= word.size() - 1) refuse("`{}`: must be key=value, with no space inside", word);
     std::string key = lower_case(word.substr(0, equals));
-    if (std::ranges::count(pairs_, key, &decltype(pairs_)::value_type::first) > 0) refuse("{}: is given twice", key);
+    if (std::ranges::contains(pairs_, key, &decltype(pairs_)::value_type::first)) refuse("{}: is given twice", key);
     pairs_.emplace_back(std::move(key), word.substr(equals + 1));
   }
 }
 
 std::optional<std::string> Words::find(std::string_view key) {
-  if (std::ranges::count(asked_, key) == 0) asked_.emplace_back(key);
+  if (!std::ranges::contains(asked_, key)) asked_.emplace_back(key);
   for (const auto& [name, value] : pairs_) {
     if (name == key) return value;
   }
@@ -138,7 +138,7 @@ View Words::view(std::string_view name, View usual) {
 
 void Words::finish() const {
   for (const auto& [key, value] : pairs_) {
-    if (std::ranges::count(asked_, key) > 0) continue;
+    if (std::ranges::contains(asked_, key)) continue;
     refuse("{}: is an unknown key; `{}` takes {}", key, first_, fmt::join(asked_, ", "));
   }
 }

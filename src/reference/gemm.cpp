@@ -55,7 +55,7 @@ class Contraction final : public Definition {
     for (const char index : indices[2]) kept_.push_back(loop_of(index).step);
     std::string seen = indices[2];
     for (const char index : indices[0] + indices[1]) {
-      if (seen.find(index) == std::string::npos) summed_.push_back(loop_of(index));
+      if (!seen.contains(index)) summed_.push_back(loop_of(index));
       seen += index;
     }
   }

@@ -16,7 +16,7 @@ std::string instruction(const Kernel& kernel, DataType type, Target target) {
     return header.first.starts_with("families/") && header.second.find("::multiply(") != std::string_view::npos;
   };
   const bool amd = target.vendor == Vendor::amd;
-  if (kernel.prelude.find("wgmma") != std::string::npos) return fmt::format("wgmma.{}", name_of(type));
+  if (kernel.prelude.contains("wgmma")) return fmt::format("wgmma.{}", name_of(type));
   if (!has_matrix_cores(target, type) || std::ranges::none_of(source_of(kernel, target, false).headers, calls_atom)) {
     return amd ? "v_fma_f32" : "fma.f32";
   }

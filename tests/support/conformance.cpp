@@ -32,7 +32,7 @@ std::vector<std::string> test_devices() {
 
 bool under_test(std::string_view family) {
   const std::string families(environment("CONVOLT_TEST_FAMILIES"));
-  return families.empty() || std::ranges::count(split(families, ","), family) > 0;
+  return families.empty() || std::ranges::contains(split(families, ","), family);
 }
 
 int scaled(double count) { return static_cast<int>(std::ceil(count * number_from("CONVOLT_TEST_SCALE"))); }

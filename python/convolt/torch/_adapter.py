@@ -80,7 +80,7 @@ def _compile(output: Path) -> None:
     home = Path(torch.__file__).parent
     command = [
         *shlex.split(os.environ.get("CXX", "c++")),
-        *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"),
+        *("-std=c++23", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"),
         *(f"-I{PACKAGE / 'include'}", "-isystem", str(home / "include"), str(SOURCE / "adapter.cpp")),
         *(f"-L{PACKAGE / 'lib'}", "-lconvolt", f"-L{home / 'lib'}", "-ltorch_cpu", "-lc10", "-o", str(output)),
     ]
@@ -90,5 +90,5 @@ def _compile(output: Path) -> None:
         detail = error.stderr[-2000:] if isinstance(error, subprocess.CalledProcessError) else error
         raise RuntimeError(
             f"convolt has no adapter for PyTorch {torch.__version__}, and could not compile one. "
-            f"That takes a C++20 compiler (g++ 12 or later; set CXX to choose it).\n{detail}"
+            f"That takes a C++23 compiler (GCC 16 or later; set CXX to choose it).\n{detail}"
         ) from None

@@ -11,7 +11,7 @@ namespace convolt::gemm {
 
 Digits Boxed::all() const {
   Digits digits = inside;
-  digits.insert(digits.end(), outside.begin(), outside.end());
+  digits.append_range(outside);
   return digits;
 }
 

@@ -52,7 +52,7 @@ std::optional<Dimensions> Dimensions::of(const GemmForm& form, int operand, std:
         all.list.push_back({axis.length, std::abs(step.offset), reversed ? axis.length - 1 : 0});
         all.base -= all.list.back().origin * all.list.back().stride;
       }
-      may_continue = bounds == 0 && step.offset > 0 && std::ranges::count(flat, axes) > 0;
+      may_continue = bounds == 0 && step.offset > 0 && std::ranges::contains(flat, axes);
     }
   }
   return all;

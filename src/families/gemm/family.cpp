@@ -123,7 +123,7 @@ class GemmFamily : public Family<GemmAlgorithm> {
     std::vector<GemmAlgorithm> all(1);
     const auto add = [&](Repack a, Repack b) {
       const GemmAlgorithm algorithm{.repack_a = a, .repack_b = b};
-      if (std::ranges::count(all, algorithm) == 0) all.push_back(algorithm);
+      if (!std::ranges::contains(all, algorithm)) all.push_back(algorithm);
     };
     const auto same_lead = [&] {
       return std::ranges::any_of(

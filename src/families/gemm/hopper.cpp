@@ -166,7 +166,7 @@ class HopperPlanner : public Planner {
     constexpr std::size_t kept = 10;
     std::vector<GemmAlgorithm> best;
     for (const auto& [microseconds, one] : ranked) {
-      const bool first_whole = one.splits == 1 && std::ranges::count(best, 1, &GemmAlgorithm::splits) == 0;
+      const bool first_whole = one.splits == 1 && !std::ranges::contains(best, 1, &GemmAlgorithm::splits);
       if (best.size() < kept || first_whole) best.push_back(one);
     }
     return best;

@@ -98,7 +98,7 @@ class NormFamily final : public Family<NormAlgorithm> {
       if (!is_useful(geometry) || pitch(geometry) != closest || settled[walk]) continue;
       if (geometry.access[lead] != tile::NormAccess::vector) continue;
       settled[walk] = !geometry.ragged && geometry.repeats == 1 &&
-                      std::ranges::count(geometry.access, tile::NormAccess::strided) == 0;
+                      !std::ranges::contains(geometry.access, tile::NormAccess::strided);
       if (settled[walk] || proposed[walk]++ == 0) list.push_back(&geometry);
     }
     return list;

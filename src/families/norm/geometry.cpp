@@ -51,7 +51,7 @@ void sort_axes(const LoweredNorm& norm, Geometry& geometry) {
     steps.clear();
     if (!per_activation) geometry.channel_columns = norm.pixels();
   } else if (per_activation) {
-    columns.insert(columns.end(), steps.begin(), steps.end());
+    columns.append_range(steps);
     steps.clear();
     geometry.minor = norm.channels;
     geometry.minor_pitch = norm.pixels();

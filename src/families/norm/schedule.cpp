@@ -27,7 +27,7 @@ int registers_of(Kind kind, const tile::NormShape& shape) {
   const bool activated = shape.activation != Activation::identity;
   const int terms = shape.backward ? 3 + 2 * activated + (kind == Kind::whole) : 3;
   const int indices = shape.unroll * shape.step_axes() * (1 + shape.wide);
-  const bool by_element = shape.ragged || std::ranges::count(shape.access, NormAccess::strided) > 0;
+  const bool by_element = shape.ragged || std::ranges::contains(shape.access, NormAccess::strided);
   return 20 + loaded + terms * shape.thread_columns() + indices + 16 * (shape.wide + by_element) +
          (kind == Kind::whole ? 20 : 0);
 }

@@ -43,7 +43,7 @@ class Shortlist {
     std::vector<FamilyAlgorithm> algorithms;
     for (const Entry& entry : entries_) {
       if (algorithms.size() == length) break;
-      if (std::ranges::find(algorithms, entry.algorithm) == algorithms.end()) algorithms.push_back(entry.algorithm);
+      if (!std::ranges::contains(algorithms, entry.algorithm)) algorithms.push_back(entry.algorithm);
     }
     return algorithms;
   }

@@ -137,7 +137,8 @@ tile::BoxShape WindowProblem::raw_box(const tile::BoxShape& box, const Side& sid
     const bool spills = raw.pitch > box.channels() * element() && box.channels() < channels;  // into other channels
     raw.clipped = tma && spills && channels % box.channels() == 0 &&
                   side.sizes[depth] * side.tensor.spatial[depth] * element() < 16 * largest_index;
-    tma = tma && !(travel.written && spills && !raw.clipped);
+    const bool ragged = channels % box.pack() != 0;  // the copy engine stores whole packs, even past a pixel's end
+    tma = tma && !(travel.written && (ragged || (spills && !raw.clipped)));
   } else {
     if (side.tensor.spatial[width] == 1 && box.column_step == 1) {
       raw.vector = aligned_bytes(side, side.sizes[width] | (travel.lone ? 0 : travel.advance)) / element();

@@ -45,7 +45,7 @@ std::vector<std::filesystem::path> loaded_folders() {
   const auto add = [](dl_phdr_info* library, std::size_t, void* list) {
     auto& known = *static_cast<Folders*>(list);
     const auto folder = std::filesystem::path(library->dlpi_name).parent_path().lexically_normal();
-    if (folder.is_absolute() && std::ranges::find(known, folder) == known.end()) known.push_back(folder);
+    if (folder.is_absolute() && !std::ranges::contains(known, folder)) known.push_back(folder);
     return 0;
   };
   dl_iterate_phdr(add, &folders);

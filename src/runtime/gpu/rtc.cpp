@@ -136,7 +136,7 @@ std::vector<Path> nvrtc_candidates() {
     for (Path folder = loaded; folder.has_relative_path(); folder = folder.parent_path()) {
       if (!folder.filename().string().ends_with("-packages")) continue;
       const Path newer = folder / "nvidia/cu13/lib";
-      if (std::ranges::find(folders, newer) == folders.end())
+      if (!std::ranges::contains(folders, newer))
         folders.insert(folders.end(), {newer, folder / "nvidia/cuda_nvrtc/lib"});
     }
   }

@@ -81,7 +81,7 @@ void for_each_piece(const void* shared, MappedTensor tensor, const std::vector<R
 
 MappedTensor decode(const tile::TensorMap& map) {
   const std::ptrdiff_t at = map.opaque - running.grid->arguments.data();
-  if (std::ranges::count(running.grid->launch.maps, at, &Launch::Map::at) == 0) {
+  if (!std::ranges::contains(running.grid->launch.maps, at, &Launch::Map::at)) {
     fault("a tensor map must be bound, and must stay in the kernel's arguments");
   }
   MappedTensor tensor{};
@@ -151,6 +151,9 @@ void tma_store(const TensorMap& map, const Vector<int, 5>& at, const void* share
   if (std::ranges::min(at.values) < 0) sim::fault("a TMA store may not begin at a negative coordinate");
   sim::check_shared(shared, 16, 128);
   const sim::MappedTensor tensor = sim::decode(map);
+  if (tensor.spec->sizes[0] * size_of(tensor.spec->dtype) % 16 != 0) {
+    sim::fault("a TMA store writes whole pieces of 16 bytes, so it would overrun the end of these rows");
+  }
   sim::this_thread().tma_stores.add([shared, tensor, rows = sim::tiled_rows(*tensor.spec, at)] {
     sim::for_each_piece(shared, tensor, rows, [](const u8* piece, u8* global, int inside) {
       if (inside > 0) std::memcpy(global, piece, inside);

@@ -40,7 +40,7 @@ inline std::vector<Algorithm> one_of_each_kind(const std::vector<Algorithm>& can
   };
   std::vector<Algorithm> kept;
   for (const Algorithm& candidate : candidates) {
-    if (std::ranges::count(kept, kind(candidate), kind) == 0) kept.push_back(candidate);
+    if (!std::ranges::contains(kept, kind(candidate), kind)) kept.push_back(candidate);
   }
   return kept;
 }

@@ -44,6 +44,13 @@ TEST_P(Window, ChannelsFirstTilesNeedNoTransposing) {
   expect_right("conv n=2 c=16 k=16 groups=2 input=8x16 filter=3 pad=1 dtype=tf32 layout=nchw pass=wrw", "patch");
 }
 
+TEST_P(Window, PixelsThatEndInsideAVectorLeaveTheirNeighboursAlone) {
+  expect_right("conv n=1 c=6 k=6 groups=6 input=3x3 filter=3 pass=fwd", "depthwise");
+  const std::string sliced = "conv n=2 c=6 k=6 input=8x8 filter=3 pad=1 pass=fwd y_strides=512,1,64,8 ";
+  expect_right(sliced + "groups=6", "depthwise");
+  expect_right(sliced + "dtype=bf16", "patch");
+}
+
 TEST_P(Window, AnInfinityAtARaggedEdgeStaysInItsOwnTaps) {
   for (const char* family : {"depthwise", "banded", "patch"}) {
     expect_right("conv n=1 c=8 k=8 groups=8 input=5x5 filter=3 dtype=bf16 pass=wrw", family, {.non_finite = 0});

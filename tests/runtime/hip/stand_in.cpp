@@ -154,7 +154,7 @@ int hipModuleLoadData(Module** module, const char* image) {
 }
 
 int hipModuleGetFunction(Function** function, Module* module, const char* name) {
-  if (module->image.find(std::string(name) + ".kd") == std::string::npos) return not_found;
+  if (!module->image.contains(std::string(name) + ".kd")) return not_found;
   return answer(function, new Function{module->device, name});
 }
 

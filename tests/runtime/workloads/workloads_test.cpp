@@ -52,8 +52,6 @@ std::string disassembly(const Binary& binary) {
   return test::contents_of(folder.path() / "text");
 }
 
-bool holds(const std::string& text, std::string_view word) { return text.find(word) != std::string::npos; }
-
 /// Whether each pixel of both activations begins at a multiple of 16 bytes.
 bool is_aligned(const Problem& problem) {
   const auto* conv = std::get_if<ConvProblem>(&problem);
@@ -120,10 +118,10 @@ TEST_P(AmdTargets, DefaultKernelsUseMatrixInstructionsAndWideLoads) {
       const auto& launch = std::get<Launch>(step);
       const std::string text = disassembly(binary_of(launch));
       const std::string explained = footprint(launch, binary_of(launch), type, chip).instruction;
-      EXPECT_EQ(holds(text, instruction), holds(explained, instruction)) << launch.kernel.name << ": " << explained;
+      EXPECT_EQ(text.contains(instruction), explained.contains(instruction)) << launch.kernel.name << ": " << explained;
       if (multiplies) continue;  // what follows the product only adds up or repacks
-      multiplies = holds(text, instruction);
-      if (multiplies || &step == choice.program.steps.data()) loads_widely = holds(text, wide_load);
+      multiplies = text.contains(instruction);
+      if (multiplies || &step == choice.program.steps.data()) loads_widely = text.contains(wide_load);
     }
     const std::string_view family = family_of(choice.candidate.algorithm);
     const bool on_vector_units = family == DepthwiseAlgorithm::family || family == NormAlgorithm::family;
