@@ -125,6 +125,13 @@ TEST_P(Conformance, AnyStridesAndAlignmentAreRight) {
   });
 }
 
+TEST_P(Conformance, MixedLayoutsAreRight) {
+  expect_right_on_layers(trials(6), [](Layer& layer) {
+    layer.mixed = true;
+    return CheckOptions{};
+  });
+}
+
 TEST_P(Conformance, EpiloguesAreRightInPlaceToo) {
   expect_right_on_layers(trials(5), [&](Layer& layer) {
     layer.epilogue = random_epilogue(random);

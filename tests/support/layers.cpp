@@ -80,10 +80,11 @@ ConvProblem random_problem(Random& random, const Layer& layer, double most) {
   const Dims w =
       with_leading(geometry.transposed ? Dims{c, layer.group_outputs} : Dims{k, layer.group_inputs}, layer.filter);
   ConvProblem problem{.pass = layer.pass, .dtype = layer.dtype, .w = packed(w, layer.layout), .geometry = geometry};
+  const Layout y_layout = (layer.layout == Layout::nhwc) != layer.mixed ? Layout::nhwc : Layout::nchw;
   for (std::int64_t longest = std::array{700, 70, 20}[layer.filter.size() - 1];; longest = longest * 2 / 3) {
     const std::int64_t batch = longest == 0 ? 1 : random.pick({1, 1, 2, 3, 5});
     problem.x = packed(with_leading({batch, c}, draw_input(random, layer, longest)), layer.layout);
-    problem.y = packed(conv_output_sizes(problem.x.sizes, w, geometry), layer.layout);
+    problem.y = packed(conv_output_sizes(problem.x.sizes, w, geometry), y_layout);
     const auto [flops, bytes] = work(problem);
     if (longest == 0 || flops / 2 + 10 * bytes <= most) break;
   }

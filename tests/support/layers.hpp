@@ -10,6 +10,7 @@ struct Layer {
   Pass pass = Pass::forward;
   DataType dtype = DataType::f32;
   Layout layout = Layout::nhwc;
+  bool mixed = false;  // whether y has the other layout
   std::int64_t group_inputs = 1;
   std::int64_t group_outputs = 1;
   Dims filter;

@@ -271,9 +271,11 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
     for (tile::BoxShape* box : {&shape.input, &shape.output}) box->pitch = box->columns * element();
     if (!shape.transposes_input()) shape.raw_input = shape.input;
     if (!shape.transposes_output()) shape.raw_output = shape.output;
-    if (shape.transposes_input()) shape.input.pitch = odd_packs(shape.input.pitch);
-    if (shape.transposes_output()) shape.output.pitch = odd_packs(shape.output.pitch);
   }
+  // A planar box that is transposed on its way has no raw box to take its pitch from.
+  if (shape.input.planar && shape.transposes_input()) shape.input.pitch = odd_packs(shape.input.columns * element());
+  if (shape.output.planar && shape.transposes_output())
+    shape.output.pitch = odd_packs(shape.output.columns * element());
 
   if (!weight_gradient()) {
     shape.epilogue = shape_of(conv_.epilogue);

@@ -44,6 +44,12 @@ TEST_P(Window, ChannelsFirstTilesNeedNoTransposing) {
   expect_right("conv n=2 c=16 k=16 groups=2 input=8x16 filter=3 pad=1 dtype=tf32 layout=nchw pass=wrw", "patch");
 }
 
+TEST_P(Window, PlanarArithmeticServesAChannelsLastPartner) {
+  const std::string layer = "conv n=2 c=8 k=8 groups=8 input=9x23 filter=3 pad=1 ";
+  expect_right(layer + "pass=bwd y_strides=1656,207,23,1", "depthwise planar=true");
+  expect_right(layer + "pass=fwd,wrw x_strides=1656,207,23,1", "depthwise planar=true");
+}
+
 TEST_P(Window, PixelsThatEndInsideAVectorLeaveTheirNeighboursAlone) {
   expect_right("conv n=1 c=6 k=6 groups=6 input=3x3 filter=3 pass=fwd", "depthwise");
   const std::string sliced = "conv n=2 c=6 k=6 input=8x8 filter=3 pad=1 pass=fwd y_strides=512,1,64,8 ";
