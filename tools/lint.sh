@@ -14,8 +14,10 @@ ruff format --quiet --diff . || status=1
 echo "lint: mypy"
 mypy || status=1
 echo "lint: clang-tidy"
-files '*.cpp' | xargs -n 1 -P "$(nproc)" clang-tidy -p build --quiet || status=1
+# clang must read the headers of the GCC that builds, which need not be the one that it would find.
+tidy=(clang-tidy --quiet "--extra-arg=--gcc-install-dir=$(dirname "$("${CXX:-c++}" -print-libgcc-file-name)")")
+files '*.cpp' | xargs -n 1 -P "$(nproc)" "${tidy[@]}" -p build || status=1
 # Device code is in no translation unit, so each kernel's header is read as the simulator compiles it.
-files 'src/families/*.cuh' | xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- -x c++-header -std=c++20 -Isrc \
+files 'src/families/*.cuh' | xargs -P "$(nproc)" -I {} "${tidy[@]}" {} -- -x c++-header -std=c++20 -Isrc \
   -Iinclude -DCONVOLT_SIMULATOR -DCONVOLT_VENDOR=nvidia -DCONVOLT_VERSION=90 -include tile/isa.cuh || status=1
 exit $status
