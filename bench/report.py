@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
 """Rewrites the tables of docs/performance.md, and its chart, from the files in bench/results.
 
-A table follows a comment such as `<!-- versus conv_bf16 -->` or `<!-- steps -->`. The chart needs matplotlib.
+A table follows a comment such as `<!-- versus conv_bf16 -->` or `<!-- steps -->`. Where a name has several runs,
+`NAME.1.csv` and so on, each figure is their median. The chart needs matplotlib.
 """
 
 import csv
 import re
 from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from versus import ratios
 
@@ -17,8 +18,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 Row = dict[str, str]
 
 
-def read(name: str) -> list[Row]:
-    with (RESULTS / f"{name}.csv").open() as file:
+def read(path: Path) -> list[Row]:
+    with path.open() as file:
         return list(csv.DictReader(file))
 
 
@@ -27,18 +28,20 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def versus_table(name: str) -> str:
-    classes = ratios(read(name))
+    runs = [ratios(read(path)) for path in RESULTS.glob(f"{name}.*csv")]
+    classes = runs[0]
     keys = [key for key in ("vs_best", "vs_same", "layouts", "room") if key in classes["all"]]
     rows = [["Class", "Cases", *keys, "Worst vs_best"]]
     for group, figures in classes.items():
-        means = [f"{geometric_mean(figures[key]):.2f}" if key in figures else "" for key in keys]
-        rows.append([group, str(len(figures["vs_best"])), *means, f"{min(figures['vs_best']):.2f}"])
+        means = {key: f"{median(geometric_mean(run[group][key]) for run in runs):.2f}" for key in figures}
+        worst = median(min(run[group]["vs_best"]) for run in runs)
+        rows.append([group, str(len(figures["vs_best"])), *(means.get(key, "") for key in keys), f"{worst:.2f}"])
     return markdown(rows[:-1] if len(classes) == 2 else rows)
 
 
 def steps_table() -> str:
     models: dict[str, dict[str, Row]] = defaultdict(dict)
-    for row in read("steps"):
+    for row in read(RESULTS / "steps.csv"):
         models[row["model"]][row["side"]] = row
     sides = list(dict.fromkeys(side for by_side in models.values() for side in by_side))
     rows = [["graph_ms / eager_ms / peak MiB", *sides]]
@@ -48,10 +51,10 @@ def steps_table() -> str:
     return markdown(rows)
 
 
-def draw_chart(name: str) -> None:
+def draw_chart(path: Path) -> None:
     from matplotlib import pyplot
 
-    classes = {group: figures for group, figures in ratios(read(name)).items() if group != "all"}
+    classes = {group: figures for group, figures in ratios(read(path)).items() if group != "all"}
     room = [geometric_mean(figures["room"]) for figures in classes.values()]
     ours = [geometric_mean(figures["vs_best"]) for figures in classes.values()]
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "convolt"})
@@ -76,7 +79,8 @@ def main() -> None:
         return found[1] + (versus_table(found[2]) if found[2] else steps_table())
 
     page.write_text(re.sub(r"(<!-- (?:versus (\w+)|steps) -->\n)(?:\|.*\n)*", refreshed, page.read_text()))
-    draw_chart("conv_bf16")
+    if (gpu := RESULTS / "conv_bf16.csv").exists():
+        draw_chart(gpu)
 
 
 if __name__ == "__main__":
