@@ -82,7 +82,9 @@ bool may_stream(const Schedule& schedule, const Chip& chip) {
         &loop == &product.loops[schedule.lanes_loop()] || (schedule.mode == Mode::merged && loop.role == Role::column);
     return has_lanes || loop.strides[e] % schedule.kernels->lanes == 0;
   };
-  return product.tensors[e].dtype == DataType::f32 && product.extent(Role::step) <= 128 &&
+  // A tile writes to many rows in turn, so a line that one vector leaves unfinished would go to memory in pieces.
+  const bool whole_lines = schedule.kernels->lanes * word_bytes == cache_line;
+  return whole_lines && product.tensors[e].dtype == DataType::f32 && product.extent(Role::step) <= 128 &&
          outputs * word_bytes >= real(chip.cache_bytes) / 4 && has_whole_vectors(schedule, e) &&
          std::ranges::all_of(product.loops, keeps_alignment);
 }

@@ -252,7 +252,8 @@ Index Schedule::groups_together(Index all) const {
   Index uses = product.extent(Role::step) * product.extent(Role::column);
   for (const WindowLoops& loops : windows) uses /= loops.row_scale * loops.step_pitch;
   if (uses <= 9) return all;
-  return factors() == Factors::bf16 || factors() == Factors::f16 ? 2 : 1;
+  const bool narrow = factors() == Factors::bf16 || factors() == Factors::f16;
+  return cache_line / (kernels->lanes * (narrow ? 2 : word_bytes));
 }
 
 Slide Schedule::slide(std::size_t window, Index rows, Index steps) const {
