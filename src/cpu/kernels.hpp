@@ -190,7 +190,7 @@ constexpr Index rows_written = 2;
 struct Kernels {
   int lanes;
   bool multiplies_pairs;
-  std::span<const Tile> tiles;  // widest first, then tallest first; those that slide last
+  std::span<const Tile> tiles;  // the fastest width first; of a width, the tallest first; those that slide last
 
   void (*copy)(const Transfer& transfer, const CopyPlane& plane);
 

@@ -1,6 +1,7 @@
 // Which rows of a block meet which steps, and the tiles that serve them best.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "cpu/product.hpp"
@@ -56,8 +57,11 @@ class Tiler {
   Tiler() = default;
   Tiler(const Kernels& kernels, Mode mode, bool pairs) : tiles_(kernels.tiles), mode_(mode), pairs_(pairs) {}
 
-  /// The vectors in the first of some nearly equal panels.
-  Index panel(Index vectors) const { return ceil_div(vectors, ceil_div(vectors, tiles_.front().columns)); }
+  /// The vectors in the first of some nearly equal panels, or all of them if a tile is that wide.
+  Index panel(Index vectors) const {
+    if (std::ranges::contains(tiles_, vectors, &Tile::columns)) return vectors;
+    return ceil_div(vectors, ceil_div(vectors, tiles_.front().columns));
+  }
 
   Tiling plain(Index columns, Index rows, double steps) const;
 
