@@ -238,8 +238,8 @@ constexpr auto tiles_for() {
                       tile<2, 8, 1>(),  tile<2, 7, 1>(), tile<3, 5, 1>(),  tile<3, 3, 1>()};
   } else {
     // Two vectors are a cache line of B on AVX2. Three straddle lines, and are up to a third slower.
-    return std::array{tile<6, 1, 2>(), tile<4, 1, 3>(), tile<9, 1, 1>(),
-                      tile<4, 1, 1>(), tile<1, 7, 1>(), tile<3, 3, 1>()};
+    return std::array{tile<6, 1, 2>(), tile<4, 1, 3>(), tile<9, 1, 1>(), tile<4, 1, 1>(),
+                      tile<1, 8, 1>(), tile<1, 7, 1>(), tile<2, 5, 1>(), tile<3, 3, 1>()};
   }
 }
 
