@@ -1,15 +1,14 @@
 #!/usr/bin/env python3
 """Rewrites the tables of docs/performance.md, and its chart, from the files in bench/results.
 
-A table follows a comment such as `<!-- versus conv_bf16 -->` or `<!-- steps -->`. Where a name has several runs,
-`NAME.1.csv` and so on, each figure is their median. The chart needs matplotlib.
+A table follows a comment such as `<!-- versus conv_bf16 -->`, which sums up a file of versus.py's, or
+`<!-- table cpu_steps -->`, which shows a file as it is. The chart needs matplotlib.
 """
 
 import csv
 import re
-from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from versus import ratios
 
@@ -27,28 +26,19 @@ def markdown(rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
-def versus_table(name: str) -> str:
-    runs = [ratios(read(path)) for path in RESULTS.glob(f"{name}.*csv")]
-    classes = runs[0]
+def versus_table(path: Path) -> str:
+    classes = ratios(read(path))
     keys = [key for key in ("vs_best", "vs_same", "layouts", "room") if key in classes["all"]]
     rows = [["Class", "Cases", *keys, "Worst vs_best"]]
     for group, figures in classes.items():
-        means = {key: f"{median(geometric_mean(run[group][key]) for run in runs):.2f}" for key in figures}
-        worst = median(min(run[group]["vs_best"]) for run in runs)
-        rows.append([group, str(len(figures["vs_best"])), *(means.get(key, "") for key in keys), f"{worst:.2f}"])
+        means = [f"{geometric_mean(figures[key]):.2f}" if key in figures else "" for key in keys]
+        rows.append([group, str(len(figures["vs_best"])), *means, f"{min(figures['vs_best']):.2f}"])
     return markdown(rows[:-1] if len(classes) == 2 else rows)
 
 
-def steps_table() -> str:
-    models: dict[str, dict[str, Row]] = defaultdict(dict)
-    for row in read(RESULTS / "steps.csv"):
-        models[row["model"]][row["side"]] = row
-    sides = list(dict.fromkeys(side for by_side in models.values() for side in by_side))
-    rows = [["graph_ms / eager_ms / peak MiB", *sides]]
-    for model, by_side in models.items():
-        cells = {side: "{graph_ms} / {eager_ms} / {peak_mib}".format(**row) for side, row in by_side.items()}
-        rows.append([model, *(cells.get(side, "") for side in sides)])
-    return markdown(rows)
+def plain_table(path: Path) -> str:
+    rows = read(path)
+    return markdown([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
 def draw_chart(path: Path) -> None:
@@ -76,9 +66,10 @@ def main() -> None:
     page = DOCS / "performance.md"
 
     def refreshed(found: re.Match[str]) -> str:
-        return found[1] + (versus_table(found[2]) if found[2] else steps_table())
+        make = {"versus": versus_table, "table": plain_table}[found[2]]
+        return found[1] + make(RESULTS / f"{found[3]}.csv")
 
-    page.write_text(re.sub(r"(<!-- (?:versus (\w+)|steps) -->\n)(?:\|.*\n)*", refreshed, page.read_text()))
+    page.write_text(re.sub(r"(<!-- (versus|table) (\w+) -->\n)(?:\|.*\n)*", refreshed, page.read_text()))
     if (gpu := RESULTS / "conv_bf16.csv").exists():
         draw_chart(gpu)
 

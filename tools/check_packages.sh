@@ -17,9 +17,9 @@ venv/bin/python -c 'import convolt, numpy; x = numpy.ones((1, 2, 3), "f"); asser
 venv/bin/convolt --version
 venv/bin/convolt run conv n=1 c=8 k=8 input=8x8 filter=3x3 --device cpu
 
-echo "== the same wheel with PyTorch, whose adapter it compiles on first use"
+echo "== the same wheel with the latest PyTorch, whose adapter it compiles on first use"
 venv/bin/pip install --quiet uv
-venv/bin/uv pip install --quiet --python venv/bin/python torch==2.11.0
+venv/bin/uv pip install --quiet --python venv/bin/python torch
 CONVOLT_CACHE_DIR=$PWD/cache venv/bin/python - << 'END'
 import convolt.torch, torch
 convolt.torch.enable(strict=True)
@@ -29,7 +29,7 @@ END
 
 mkdir app
 cat > app/CMakeLists.txt << 'END'
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(app CXX)
 if(REPOSITORY)
   include(FetchContent)

@@ -183,7 +183,7 @@ struct Sheet {
   double* products = nullptr;  // of the same, times `centred`
 };
 
-/// Where the columns are channels, this many rows share one load of the coefficients.
+/// Where the columns are channels, up to this many rows share one load of the coefficients.
 constexpr Index rows_summed = 8;
 constexpr Index rows_written = 2;
 

@@ -35,11 +35,13 @@ class SheetWalk {
       return;
     }
     const bool streams = may_stream() && misalignment(0) == 0 && misalignment(1) == 0;
-    for (Index first = 0; first < sheet_.rows; first += rows_written) {
-      const Index end = std::min(first + rows_written, sheet_.rows);
+    // Rows take turns only if a vector finishes its cache line: their lines may compete for one place in the cache.
+    constexpr Index together = vector_bytes == cache_line ? rows_written : 1;
+    for (Index first = 0; first < sheet_.rows; first += together) {
+      const Index rows = std::min(together, sheet_.rows - first);
       each_vector(0, sheet_.columns, [&](Index column, int count) {
         const Channels channels = across(column);
-        for (Index row = first; row < end; ++row) write(channels, row, column, count, streams);
+        for (Index row = 0; row < rows; ++row) write(channels, first + row, column, count, streams);
       });
     }
   }
