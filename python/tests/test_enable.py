@@ -96,7 +96,10 @@ def test_inference(device, mode):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_traced_and_exported_models(device):
     net, x = network(device).eval(), torch.randn(2, 3, 6, 6, device=device)
-    for model in torch.jit.trace(net, x), torch.export.export(net, (x,)).run_decompositions().module():
+    models = [torch.export.export(net, (x,)).run_decompositions().module()]
+    if hasattr(torch.jit, "trace"):  # the newest releases have none
+        models.append(torch.jit.trace(net, x))
+    for model in models:
         with served(5):
             got = model(x)
         assert_close(got, net(x))
