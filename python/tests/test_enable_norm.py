@@ -17,7 +17,7 @@ def operands(device, shape=(4, 6, 5, 3), dtype=torch.float32, parameters=torch.f
 
 
 def assert_served_like_the_cpu(function, *tensors):
-    """For calls that PyTorch cannot differentiate on a GPU."""
+    """Compares with float64 on the CPU, so that the test needs none of PyTorch's own GPU gradients."""
     with served(2):
         ours = with_gradients(function, *tensors)
     for got, want in zip(ours, with_gradients(function, *(t.cpu().double() for t in tensors)), strict=True):
