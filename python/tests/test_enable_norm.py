@@ -16,14 +16,6 @@ def operands(device, shape=(4, 6, 5, 3), dtype=torch.float32, parameters=torch.f
     return x, *(torch.rand(shape[1], device=device, dtype=parameters) + 0.5 for _ in range(4))
 
 
-def assert_served_like_the_cpu(function, *tensors):
-    """Compares with float64 on the CPU, so that the test needs none of PyTorch's own GPU gradients."""
-    with served(2):
-        ours = with_gradients(function, *tensors)
-    for got, want in zip(ours, with_gradients(function, *(t.cpu().double() for t in tensors)), strict=True):
-        assert_close(got, want)
-
-
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
@@ -45,7 +37,7 @@ def test_parameters_may_be_absent_or_of_the_inputs_type(device, dtype):
     x, weight, bias, *_ = operands(device, dtype=dtype, parameters=dtype)
     assert_served_like_pytorch(lambda x: F.batch_norm(x, None, None, training=True), x)
     assert_served_like_pytorch(lambda x, w: F.batch_norm(x, None, None, w, training=True), x, weight)
-    assert_served_like_the_cpu(lambda x, b: F.batch_norm(x, None, None, None, b, True), x, bias)
+    assert_served_like_pytorch(lambda x, b: F.batch_norm(x, None, None, None, b, True), x, bias)
 
 
 @pytest.mark.parametrize(
@@ -60,8 +52,11 @@ def test_parameters_may_be_absent_or_of_the_inputs_type(device, dtype):
 )
 def test_the_compilers_operators_are_served(device, route):
     x, weight, bias, *running = operands(device)
-    function = lambda x, w, b: route(x, w, b, *(v.to(w, copy=True) for v in running))[0]  # noqa: E731
-    assert_served_like_the_cpu(function, x, weight, bias)
+    function = lambda x, w, b: route(x, w, b, *(v.to(w.dtype, copy=True) for v in running))[0]  # noqa: E731
+    with served(2):
+        ours = with_gradients(function, x, weight, bias)
+    for got, want in zip(ours, with_gradients(function, x.double(), weight.double(), bias.double()), strict=True):
+        assert_close(got, want)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
