@@ -125,7 +125,7 @@ Descriptor Descriptor::broadcast(int axis, std::int64_t length) const {
   if (axis != std::ssize(lengths_)) length_of(axis, "broadcast");
   require_lengths({length}, "broadcast");
   Dims lengths = lengths_;
-  lengths.insert_range(lengths.begin() + axis, Dims{length});
+  lengths.insert_range(lengths.begin() + axis, Dims{length});  // `insert` draws a false -Warray-bounds from GCC 16
   return then(Broadcast{axis, length}, std::move(lengths));
 }
 

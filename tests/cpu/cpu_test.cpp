@@ -34,7 +34,7 @@ class EachInstructionSet : public testing::TestWithParam<InstructionSet> {
       if (own->splits > 1) own->splits = random.pick({2, 3, 7});
     }
     trials.chip.multiprocessors = random.pick({1, 2, 5, 16});
-    trials.chip.cache_bytes = random.pick({0, 1 << 30});  // with none, results are streamed
+    trials.chip.cache_bytes = random.pick({0, 1 << 30});  // with none, AVX-512 streams its results
     check.effort = 1e6;
     trials.add(problem, algorithms, check);
   }
