@@ -28,6 +28,8 @@ add_library(convolt SHARED ${sources})
 add_library(convolt::convolt ALIAS convolt)
 target_compile_features(convolt PUBLIC cxx_std_23)
 target_include_directories(convolt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# Planning calls small functions thousands of times, and a shared library's are inlined only if none may be replaced.
+target_compile_options(convolt PRIVATE -fno-semantic-interposition)
 # An NVRTC that lies beside the library is found with no setting.
 set_target_properties(convolt PROPERTIES BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
 
@@ -38,7 +40,8 @@ target_link_libraries(convolt_internals INTERFACE ${convolt_fmt} nlohmann_json::
 target_link_libraries(convolt PRIVATE $<BUILD_INTERFACE:convolt_internals>)
 
 include(src/runtime/runtime.cmake)
-include(src/select/select.cmake)
+include(src/select/models.cmake)
+include(src/select/pack.cmake)
 include(src/cpu/cpu.cmake)
 
 if(CONVOLT_CLI)

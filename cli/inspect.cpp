@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "check/packing.hpp"
 #include "problem/checks.hpp"
 #include "report.hpp"
 #include "runtime/backend.hpp"
@@ -55,13 +56,16 @@ int explain(const Options& options) {
 int compile(const Options& options) {
   const Chip chip = chip_of(options);
   if (!options.pack.empty() && options.arch.empty()) refuse("--pack: needs --arch, to say which GPU it is for");
-  const Workload workload = plan_workload(options, chip);
+  Options planned = options;
+  if (!options.pack.empty()) planned.kernels = 0;  // a pack spends them in its own way
+  Workload workload = plan_workload(planned, chip);
+  const Stock stock = options.pack.empty() ? Stock() : choose_pack(workload.jobs, chip, options.kernels);
   const std::vector<Kernel> kernels = kernels_of(workload.jobs);
   if (options.arch.empty() && device_of(options).kind == DeviceKind::sim) {
     backend(device_of(options)).prepare(kernels);
   } else if (!kernels.empty()) {
     const std::vector<Binary> binaries = convolt::compile(kernels, chip.target);
-    if (!options.pack.empty()) write_pack(options.pack, chip.target, kernels, binaries);
+    if (!options.pack.empty()) write_pack(options.pack, chip.target, kernels, binaries, stock.notes());
     std::size_t next = 0;  // kernels are in order of first use
     for (const Job& job : workload.jobs) {
       for (const Choice& choice : job.choices) {

@@ -1,4 +1,4 @@
-// A pack is a line of text, then an entry for each kernel, each followed by its code as a zlib stream.
+// A pack is a line of text, then an entry for the notes and for each kernel, each followed by a zlib stream.
 #include "runtime/pack.hpp"
 
 #include <dlfcn.h>
@@ -23,7 +23,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
-constexpr int pack_version = 1;
+constexpr int pack_version = 2;
 constexpr std::uint32_t largest_code = 256 << 20;
 
 struct Entry {
@@ -35,9 +35,24 @@ struct Entry {
 };
 
 /// The compiler's major version follows it.
-std::string heading(Target target) { return fmt::format("convolt pack {} {} ", pack_version, to_string(target)); }
+std::string heading(Target target) {
+  return fmt::format("convolt pack {} {} {} ", pack_version, to_string(target), sources_digest(target));
+}
 
-std::string key_of(const Kernel& kernel, Target target) { return digest(source_of(kernel, target, false).whole()); }
+std::string notes_key() { return digest("notes"); }
+
+void append_entry(std::string& contents, const std::string& key, const Binary& binary) {
+  const auto& [code, registers, scratch_bytes] = binary;
+  uLongf bytes = compressBound(code.size());
+  std::string packed(bytes, '\0');
+  if (compress2(reinterpret_cast<Bytef*>(packed.data()), &bytes, reinterpret_cast<const Bytef*>(code.data()),
+                code.size(), Z_BEST_COMPRESSION) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  Entry entry{{}, registers, scratch_bytes, static_cast<std::uint32_t>(code.size()), static_cast<std::uint32_t>(bytes)};
+  key.copy(entry.key.data(), entry.key.size());
+  contents.append(reinterpret_cast<const char*>(&entry), sizeof entry).append(packed, 0, bytes);
+}
 
 Entry entry_at(const std::string& contents, std::size_t offset) {
   Entry entry{};
@@ -52,6 +67,7 @@ Path library_folder() {
 }
 
 std::unique_ptr<Pack> open_pack(Target target) {
+  if (environment("CONVOLT_PACK") == "none") return nullptr;
   for (const Path& file :
        {Path(environment("CONVOLT_PACK")), library_folder() / ("convolt-" + to_string(target) + ".pack")}) {
     try {
@@ -65,19 +81,16 @@ std::unique_ptr<Pack> open_pack(Target target) {
   return nullptr;
 }
 
-bool has_compiler(Target target) try { return make_gpu_compiler(target) != nullptr; } catch (const DeviceError&) {
-  return false;
-}
-
 }  // namespace
 
-Pack::Pack(const Path& file, Target target) : target_(target) {
+Pack::Pack(const Path& file, Target target) {
+  const std::string expected = heading(target);
   std::ifstream stream(file, std::ios::binary);
   std::string line;
-  if (!std::getline(stream, line) || !line.starts_with(heading(target))) {
-    throw Error(fmt::format("{} is no pack of version {} for {}", file.string(), pack_version, to_string(target)));
+  if (!std::getline(stream, line) || !line.starts_with(expected)) {
+    throw Error(fmt::format("{} is no pack of this version's kernels for {}", file.string(), to_string(target)));
   }
-  const long compiler = std::strtol(&line[heading(target).size()], nullptr, 10);
+  const long compiler = std::strtol(&line[expected.size()], nullptr, 10);
   const int driver = target.vendor == Vendor::nvidia ? cuda_driver_version() / 1000 : 0;
   if (driver > 0 && driver < compiler) {
     throw Error(fmt::format("{} needs a driver for CUDA {}, but this one is for {}", file.string(), compiler, driver));
@@ -93,8 +106,10 @@ Pack::Pack(const Path& file, Target target) : target_(target) {
   }
 }
 
-std::optional<Binary> Pack::find(const Kernel& kernel) const {
-  const auto found = offsets_.find(key_of(kernel, target_));
+std::string Pack::notes() const { return unpack(notes_key()).value_or({}).code; }
+
+std::optional<Binary> Pack::unpack(const std::string& key) const {
+  const auto found = offsets_.find(key);
   if (found == offsets_.end()) return std::nullopt;
   const Entry entry = entry_at(contents_, found->second);
   Binary binary{std::string(entry.code_bytes, '\0'), entry.registers, entry.scratch_bytes};
@@ -115,28 +130,13 @@ const Pack* pack_for(Target target) {
   return place->second.get();
 }
 
-void write_pack(const Path& file, Target target, std::span<const Kernel> kernels, std::span<const Binary> binaries) {
+void write_pack(const Path& file, Target target, std::span<const Kernel> kernels, std::span<const Binary> binaries,
+                const std::string& notes) {
   std::string contents = fmt::format("{}{}\n", heading(target), make_gpu_compiler(target)->major_version());
-  for (std::size_t index = 0; index < kernels.size(); ++index) {
-    const auto& [code, registers, scratch_bytes] = binaries[index];
-    uLongf bytes = compressBound(code.size());
-    std::string packed(bytes, '\0');
-    if (compress2(reinterpret_cast<Bytef*>(packed.data()), &bytes, reinterpret_cast<const Bytef*>(code.data()),
-                  code.size(), Z_BEST_COMPRESSION) != Z_OK) {
-      throw std::bad_alloc();
-    }
-    Entry entry{
-        {}, registers, scratch_bytes, static_cast<std::uint32_t>(code.size()), static_cast<std::uint32_t>(bytes)};
-    key_of(kernels[index], target).copy(entry.key.data(), entry.key.size());
-    contents.append(reinterpret_cast<const char*>(&entry), sizeof entry).append(packed, 0, bytes);
-  }
+  append_entry(contents, notes_key(), {notes});
+  for (const auto& [kernel, binary] : std::views::zip(kernels, binaries))
+    append_entry(contents, identity(kernel), binary);
   if (!(std::ofstream(file, std::ios::binary) << contents << std::flush)) throw Error("cannot write " + file.string());
-}
-
-bool obtainable(const Program& program, Target target) {
-  const Pack* pack = pack_for(target);
-  return pack == nullptr || has_compiler(target) ||
-         std::ranges::all_of(kernels_of(program), [&](const Kernel& kernel) { return pack->find(kernel).has_value(); });
 }
 
 }  // namespace convolt

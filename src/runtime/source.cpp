@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "convolt/error.hpp"
+#include "runtime/cache.hpp"
 #include "tile/base.cuh"
 
 extern "C" const char convolt_embedded_sources[];
@@ -98,6 +99,10 @@ namespace {)"
                             arg("declaration", entry_declaration(kernel, target, simulated)));
   gather_includes(source.text, source.headers);
   return source;
+}
+
+std::string sources_digest(Target target) {
+  return digest(Source{source_of({.header = "tile/isa.cuh"}, target, false).text, embedded_headers()}.whole());
 }
 
 }  // namespace convolt

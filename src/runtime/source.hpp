@@ -20,4 +20,7 @@ struct Source {
 /// For the target's own compiler or, if `simulated`, the host's.
 Source source_of(const Kernel& kernel, Target target, bool simulated);
 
+/// A digest of all that `source_of` adds to any kernel for this target.
+std::string sources_digest(Target target);
+
 }  // namespace convolt

@@ -4,15 +4,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "families/family.hpp"
 #include "problem/checks.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/compiler.hpp"
 #include "runtime/log.hpp"
-#include "runtime/pack.hpp"
 #include "select/ranker.hpp"
 #include "select/records.hpp"
+#include "select/stock.hpp"
 
 namespace convolt {
 namespace {
@@ -21,6 +23,10 @@ bool writes_nothing(const Problem& problem) {
   return std::ranges::all_of(operands(problem), [](const Operand& operand) {
     return operand.access == Access::read || operand.view.count() == 0;
   });
+}
+
+bool has_compiler(Target target) try { return make_gpu_compiler(target) != nullptr; } catch (const DeviceError&) {
+  return false;
 }
 
 /// One family, opened on one problem.
@@ -88,8 +94,7 @@ class Offers<std::variant<FamilyAlgorithms...>> {
   }
 
   Candidate assess(const Algorithm& algorithm, std::size_t workspace_limit) const {
-    Estimate cost =
-        std::visit([&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).estimate(one); }, algorithm);
+    Estimate cost = estimate(algorithm);
     if (!cost.broken && cost.workspace > workspace_limit) cost.broken = "the workspace must be within its limit";
     if (cost.broken) {
       refuse("algorithm: `{}` cannot serve `{}`: {}", describe(algorithm), to_string(problem_), cost.broken.text());
@@ -104,7 +109,39 @@ class Offers<std::variant<FamilyAlgorithms...>> {
     return {candidate, chooser, std::visit(program, candidate.algorithm)};
   }
 
+  /// Those that break no rule.
+  std::vector<Candidate> candidates(std::span<const Algorithm> algorithms) const {
+    std::vector<Candidate> valid;
+    for (const Algorithm& algorithm : algorithms) {
+      const Estimate cost = estimate(algorithm);
+      if (!cost.broken) valid.push_back({algorithm, cost.microseconds, cost.workspace});
+    }
+    predict(valid);
+    return valid;
+  }
+
+  /// Of a ranking and the stock's own algorithms. With no bound on the `loss`, the general ones join them.
+  std::optional<Choice> stocked(Ranking ranking, const Stock& stock, double loss, std::size_t workspace_limit) const {
+    constexpr double shortest = 8;  // microseconds; below this the host's cost of a call hides a loss
+    std::vector<Candidate>& all = ranking.candidates;
+    all.append_range(candidates(stock.algorithms(signature_)));
+    if (std::isinf(loss)) all.append_range(candidates(general_algorithms()));
+    std::erase_if(all, [&](const Candidate& one) { return one.workspace > workspace_limit; });
+    std::ranges::stable_sort(all, {}, &Candidate::predicted_microseconds);
+    for (const Candidate& candidate : all) {
+      const double best = all[0].predicted_microseconds;
+      if (candidate.predicted_microseconds > best + loss * (best + shortest)) break;
+      if (Choice choice = build(candidate, ranking.ranked_by); stock.missing(choice.program) == 0) return choice;
+    }
+    return std::nullopt;
+  }
+
  private:
+  Estimate estimate(const Algorithm& algorithm) const {
+    return std::visit([&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).estimate(one); },
+                      algorithm);
+  }
+
   bool predict(std::span<Candidate> candidates) const {
     const Ranker* ranker = ranker_for(chip_.target);
     return ranker != nullptr && ranker->predict(problem_, chip_, candidates);
@@ -147,19 +184,34 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
   }
 
   const Ranking ranking = offers.ranking();
-  std::optional<Choice> first;
-  for (const Candidate& candidate : ranking.candidates) {
-    if (candidate.workspace > options.workspace_limit) continue;
-    Choice choice = offers.build(candidate, ranking.ranked_by);
-    if (obtainable(choice.program, chip.target)) return choice;
-    if (!first) first = std::move(choice);
+  if (const Stock* stock = stock_for(chip.target)) {
+    auto choice = offers.stocked(ranking, *stock, forgiven_loss, options.workspace_limit);
+    if (!choice && !has_compiler(chip.target))
+      choice = offers.stocked(ranking, *stock, INFINITY, options.workspace_limit);
+    if (choice) return *std::move(choice);
   }
-  if (first) return *first;  // loading it will ask for a compiler
+  for (const Candidate& candidate : ranking.candidates) {
+    if (candidate.workspace <= options.workspace_limit) return offers.build(candidate, ranking.ranked_by);
+  }
 
   std::string reasons;
   for (const Refusal& refusal : ranking.refusals)
     reasons += fmt::format("; {}: {}", refusal.family, refusal.rule.text());
   refuse("problem: no kernel for {} takes `{}`{}", chip.name, to_string(problem), reasons);
+}
+
+std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss) {
+  const Offers<Algorithm> offers(problem, chip);
+  return offers.stocked(offers.ranking(), stock, loss, PlanOptions().workspace_limit);
+}
+
+std::vector<Choice> general_choices(const Problem& problem, const Chip& chip) {
+  std::vector<Choice> choices;
+  if (writes_nothing(problem)) return choices;
+  const Offers<Algorithm> offers(problem, chip);
+  for (const Candidate& one : offers.candidates(general_algorithms()))
+    choices.push_back(offers.build(one, Chooser::caller));
+  return choices;
 }
 
 }  // namespace convolt

@@ -7,6 +7,8 @@
 
 namespace convolt {
 
+class Stock;
+
 struct Choice {
   Candidate candidate;
   Chooser chooser = Chooser::cost_model;
@@ -19,8 +21,17 @@ Ranking rank(const Problem& problem, const Chip& chip);
 /// it.
 Candidate assess(const Problem& problem, const Chip& chip, const Algorithm& algorithm);
 
-/// The forced algorithm; else a tuning record that the builder accepts; else the first of the ranking. With a pack
-/// and no compiler, that is the first whose kernels are all in the pack.
+/// The forced algorithm; else a tuning record that the builder accepts; else the best in the pack, if that is
+/// nearly the best of all or there is no compiler; else the first of the ranking.
 Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& options = {});
+
+/// The share of the best predicted time that a plan gives up so as not to wait for the compiler.
+constexpr double forgiven_loss = 0.16;
+
+/// The best candidate that needs no kernel but the stock's, if it gives up no more than `loss`.
+std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss);
+
+/// Those of `general_algorithms` that take the problem.
+std::vector<Choice> general_choices(const Problem& problem, const Chip& chip);
 
 }  // namespace convolt

@@ -135,15 +135,27 @@ TEST_F(Cli, MiopenDriverPrintsWhatScriptsParse) {
   EXPECT_THAT(output("MIOpenDriver convint8 -n 1", 2), HasSubstr("needs int8"));
 }
 
-TEST_F(Cli, APackChangesTheChoiceOnlyWhereThereIsNoCompiler) {
+TEST_F(Cli, APackServesOtherSizesThatItIsNearlyBestFor) {
   if (const std::string reason = missing_compiler(sm_90); !reason.empty()) GTEST_SKIP() << reason;
-  const std::string problem = layer + "pass=fwd --arch sm_90 ";
-  output("convolt compile" + problem + "--family gemm --pack gemm.pack");
-  const std::string explain = "convolt explain" + layer + "pass=fwd --device sim:sm_90";
-  EXPECT_EQ(output("CONVOLT_PACK=gemm.pack " + explain), output(explain));
-  EXPECT_THAT(output("CONVOLT_NVRTC=absent convolt explain" + problem), Not(HasSubstr("choice     gemm")));
-  EXPECT_THAT(output("CONVOLT_NVRTC=absent CONVOLT_PACK=gemm.pack convolt explain" + problem),
-              HasSubstr("choice     gemm"));
+  const std::string audio = " conv c=256 k=256 groups=256 filter=9 pass=fwd dtype=bf16 --arch sm_90 input=";
+  output("convolt compile" + audio + "2048 n=8 --pack audio.pack");
+  const auto packed = [&](const std::string& command) { return output("CONVOLT_PACK=audio.pack " + command); };
+  const auto kernel = [&](const std::string& printed) { return printed.substr(0, printed.find('\n')); };
+  const std::string first = kernel(output("convolt compile" + audio + "2048 n=8"));
+  EXPECT_NE(kernel(output("convolt compile" + audio + "2400 n=8")), first);
+  EXPECT_EQ(kernel(packed("convolt compile" + audio + "2400 n=8")), first);
+  EXPECT_NE(kernel(packed("convolt compile" + audio + "12 n=4096")), first);
+}
+
+TEST_F(Cli, WithNoCompilerAPacksGeneralKernelsServeAnyLayer) {
+  if (const std::string reason = missing_compiler(sm_90); !reason.empty()) GTEST_SKIP() << reason;
+  output("convolt compile conv n=8 c=64 k=64 input=14x14 filter=3 pass=fwd dtype=bf16 --arch sm_90 --pack one.pack");
+  const std::string explain =
+      " convolt explain conv n=3 c=10 k=15 groups=5 input=9x8x7 filter=2x5x3 stride=2 pad=1 pass=fwd dtype=bf16"
+      " --top 1 --arch sm_90";
+  EXPECT_THAT(output("CONVOLT_NVRTC=absent CONVOLT_PACK=one.pack" + explain), HasSubstr("general=true"));
+  EXPECT_THAT(output("CONVOLT_NVRTC=absent" + explain), Not(HasSubstr("general=true")));
+  EXPECT_EQ(output("CONVOLT_PACK=one.pack" + explain), output(explain));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "convolt/text.hpp"
 #include "problem/conv.hpp"
+#include "select/stock.hpp"
 #include "support/layers.hpp"
 
 namespace convolt::test {
@@ -186,6 +187,17 @@ TEST_P(Conformance, EveryCandidateIsRight) {
     every.add(all[left - 1].first, {all[left - 1].second}, {.data = Data::integer, .effort = 2e6});
   }
   every.expect_right();
+}
+
+TEST_P(Conformance, GeneralKernelsAreRight) {
+  if (device.kind == DeviceKind::cpu || !under_test(GemmAlgorithm::family)) GTEST_SKIP() << "they are the GEMM's";
+  Trials general = trials(3);
+  for (int index = 0; index < scaled(30); ++index) {
+    Layer layer = random_layer(random, index);
+    layer.dtype = DataType::bf16;
+    general.add(random_problem(random, layer, 2e5), {general_algorithms()[index % 2 * 5]}, {.data = Data::integer});
+  }
+  general.expect_right();
 }
 
 TEST_P(Conformance, EmptyTensorsAndBiasGradientsAreRight) {

@@ -13,7 +13,7 @@ class Packs : public testing::Test {
  protected:
   void SetUp() override {
     if (const std::string reason = missing_compiler(sm_90); !reason.empty()) GTEST_SKIP() << reason;
-    write_pack(file, sm_90, kernels, binaries);
+    write_pack(file, sm_90, kernels, binaries, "some\nnotes");
   }
 
   const test::ScratchCache folder;
@@ -31,6 +31,7 @@ TEST_F(Packs, HoldEachKernelCompressedAndNoOther) {
     EXPECT_EQ(found.scratch_bytes, binaries[index].scratch_bytes);
   }
   EXPECT_FALSE(pack.find(SmallKernel{.body = "out[0] = 1;", .threads = 64}.kernel()));
+  EXPECT_EQ(pack.notes(), "some\nnotes");
   EXPECT_LT(file_size(file), 500);
   EXPECT_THROW(Pack(file, sm_80), Error);
 }

@@ -33,6 +33,7 @@ struct GemmAlgorithm {
   int waves_m = 2;
   int waves_n = 2;
   int stages = 2;
+  bool general = false;  // loads single elements, so that one kernel serves any alignment and padding
 
   // Hopper's; they take as many stages as fit.
   Gather gather = Gather::box;
@@ -53,6 +54,7 @@ struct GemmAlgorithm {
       visit("waves_m", self.waves_m);
       visit("waves_n", self.waves_n);
       visit("stages", self.stages);
+      visit("general", self.general);
     } else {
       visit("gather", self.gather);
     }

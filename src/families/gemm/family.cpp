@@ -33,8 +33,12 @@ class GemmFamily : public Family<GemmAlgorithm> {
         if (!cost.broken && cost.workspace <= most_proposed_workspace) priced.push_back({algorithm, cost});
       }
     };
-    const bool has_hopper = chip_.target.has_wgmma() && task_.form.dtype != DataType::f32;
-    for (GemmAlgorithm base : repackings()) {
+    // Tiny groups leave nearly all of any tile empty, so for them the family is a last resort that is not worth a
+    // search.
+    const bool tiny_groups = signature_.operation == Operation::convolution && extent(task_.form.batch) >= 8 &&
+                             signature_.group_inputs * signature_.group_outputs <= 16;
+    const bool has_hopper = chip_.target.has_wgmma() && task_.form.dtype != DataType::f32 && !tiny_groups;
+    for (GemmAlgorithm base : tiny_groups ? std::vector<GemmAlgorithm>(1) : repackings()) {
       const Repacked& moved = slices(base)[0];
       if (moved.broken) continue;
       if (!has_hopper || moved.task.workspace == 0 || task_.size() == 4) {
@@ -169,11 +173,12 @@ class GemmFamily : public Family<GemmAlgorithm> {
   /// One for each slice.
   const Planners& planners(const GemmAlgorithm& algorithm) const {
     const bool portable = algorithm.pipeline == Pipeline::portable;
-    Planners& found = planners_[{moves_of(algorithm), algorithm.swapped, portable}];
+    Planners& found = planners_[{moves_of(algorithm), algorithm.swapped, portable, algorithm.general}];
     if (!found.empty()) return found;
     for (const Repacked& slice : slices(algorithm)) {
-      found.push_back(
-          (portable ? portable_planner : hopper_planner)(algorithm.swapped ? swapped(slice.task) : slice.task, chip_));
+      Task task = algorithm.swapped ? swapped(slice.task) : slice.task;
+      found.push_back(portable ? portable_planner(std::move(task), chip_, algorithm.general)
+                               : hopper_planner(std::move(task), chip_));
     }
     return found;
   }
@@ -184,7 +189,7 @@ class GemmFamily : public Family<GemmAlgorithm> {
   const Signature& signature_;
   const Chip& chip_;
   mutable std::map<Moves, std::vector<Repacked>> slices_;
-  mutable std::map<std::tuple<Moves, bool, bool>, Planners> planners_;
+  mutable std::map<std::tuple<Moves, bool, bool, bool>, Planners> planners_;
 };
 
 }  // namespace

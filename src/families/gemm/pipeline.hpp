@@ -18,7 +18,7 @@ class Planner {
   virtual void append_to(Program& program, const GemmAlgorithm& algorithm) const = 0;
 };
 
-std::unique_ptr<Planner> portable_planner(Task task, const Chip& chip);
+std::unique_ptr<Planner> portable_planner(Task task, const Chip& chip, bool general);
 std::unique_ptr<Planner> hopper_planner(Task task, const Chip& chip);
 
 /// The splits worth trying when `slots` tiles run at once: none, and those that fill the chip once or twice.

@@ -35,7 +35,8 @@ constexpr double block_latency = 2300;
 
 class PortablePlanner : public Planner {
  public:
-  PortablePlanner(Task task, const Chip& chip) : task_(std::move(task)), chip_(chip), memory_(task_, chip) {
+  PortablePlanner(Task task, const Chip& chip, bool general)
+      : task_(std::move(task)), chip_(chip), memory_(task_, chip) {
     GemmForm& form = task_.form;
     for (const int operand : {GemmForm::a, GemmForm::b}) drop_idle_bounds(form, operand);
     const bool by_b = least_stride(form.k, GemmForm::b) < least_stride(form.k, GemmForm::a) &&
@@ -43,7 +44,7 @@ class PortablePlanner : public Planner {
     order_by(form.k, by_b ? GemmForm::b : GemmForm::a);
     order_by(form.m, GemmForm::a);
     order_by(form.n, GemmForm::e);
-    for (const int operand : {GemmForm::a, GemmForm::b}) loads_[operand] = load_shape(operand);
+    for (const int operand : {GemmForm::a, GemmForm::b}) loads_[operand] = load_shape(operand, general);
     share_ = phase_share(task_);
     sides_ = {digits_of(form.m), digits_of(form.n)};
     store_bytes_ = vector_bytes(form, GemmForm::e, form.n);
@@ -144,14 +145,14 @@ class PortablePlanner : public Planner {
   }
 
  private:
-  LoadShape load_shape(int operand) const {
+  LoadShape load_shape(int operand, bool general) const {
     const GemmForm& form = task_.form;
     const int along_k = vector_bytes(form, operand, form.k);
     const int along_side = vector_bytes(form, operand, task_.side(operand));
     const bool k_major = along_k != along_side
                              ? along_k > along_side
                              : least_stride(form.k, operand) <= least_stride(task_.side(operand), operand);
-    const int vector = std::max(along_k, along_side) / task_.size();
+    const int vector = general ? 1 : std::max(along_k, along_side) / task_.size();
     // Narrow accesses cost far more than judging padding does, so one kernel serves both.
     return {k_major ? Major::k : Major::mn, vector,
             vector * task_.size() < 16 || !form.operands[operand].limits.empty()};
@@ -217,8 +218,8 @@ class PortablePlanner : public Planner {
 
 }  // namespace
 
-std::unique_ptr<Planner> portable_planner(Task task, const Chip& chip) {
-  return std::make_unique<PortablePlanner>(std::move(task), chip);
+std::unique_ptr<Planner> portable_planner(Task task, const Chip& chip, bool general) {
+  return std::make_unique<PortablePlanner>(std::move(task), chip, general);
 }
 
 }  // namespace convolt::gemm
