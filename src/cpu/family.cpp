@@ -5,6 +5,7 @@
 
 #include "cpu/norm.hpp"
 #include "cpu/schedule.hpp"
+#include "cpu/stencil.hpp"
 
 namespace convolt {
 namespace cpu {
@@ -39,7 +40,9 @@ class NormFamily final : public Family<CpuAlgorithm> {
 
 class ProductFamily final : public Family<CpuAlgorithm> {
  public:
-  ProductFamily(const Problem& problem, const Chip& chip) : chip_(chip), product_(product_of(problem)) {}
+  ProductFamily(const Problem& problem, const Chip& chip) : chip_(chip), product_(product_of(problem)) {
+    if (const auto* conv = std::get_if<ConvProblem>(&problem)) conv_ = lower(*conv);
+  }
 
   std::vector<CpuAlgorithm> proposals() const override {
     std::vector<CpuAlgorithm> all;
@@ -57,22 +60,38 @@ class ProductFamily final : public Family<CpuAlgorithm> {
     if (can_swap()) offer(Lanes::columns, true);
     if (product_.extent(Role::group) > 1) offer(Lanes::groups, false);
     if (product_.extent(Role::row) > 1 && product_.extent(Role::column) < 4 * lanes) offer(Lanes::rows, false);
+    if (conv_ && conv_->group_inputs * conv_->group_outputs == 1) all.push_back(direct_algorithm());
     return all;
   }
 
   Estimate estimate(const CpuAlgorithm& algorithm) const override {
     if (algorithm.instructions > best_instruction_set()) return {.broken = lacks_instructions};
+    if (algorithm.direct)
+      return conv_ ? estimate_stencil(*conv_, algorithm, chip_) : Estimate{.broken = "only a convolution is direct"};
     if (algorithm.swapped && !can_swap()) return {.broken = "a padded or overlapping input cannot be swapped"};
     const Schedule& found = schedule_for(algorithm);
     return {.microseconds = found.cycles / chip_.clocks_per_microsecond, .workspace = found.workspace()};
   }
 
   Program build(const CpuAlgorithm& algorithm) const override {
+    if (algorithm.direct) return {{stencil_call(*conv_, algorithm)}};
     return {{HostCall([found = schedule_for(algorithm)](const Bindings& bindings) { run(found, bindings); })}};
   }
 
  private:
   bool can_swap() const { return product_.windows.empty(); }
+
+  /// A weight gradient's splits give each thread some, and keep the f32 sums short.
+  CpuAlgorithm direct_algorithm() const {
+    constexpr Index split_pixels = 16 << 10;
+    CpuAlgorithm algorithm = usual_algorithm(chip_);
+    algorithm.lanes = Lanes::groups;
+    algorithm.direct = true;
+    if (conv_->pass != Pass::backward_weights) return algorithm;
+    const Index splits = round_up(conv_->batch * conv_->output_pixels() / split_pixels + 1, chip_.multiprocessors);
+    algorithm.splits = static_cast<int>(std::min<Index>(splits, 1024));
+    return algorithm;
+  }
 
   /// Splitting pays when the reduction is long beside what the threads could otherwise share.
   std::vector<int> split_counts() const {
@@ -92,6 +111,7 @@ class ProductFamily final : public Family<CpuAlgorithm> {
 
   const Chip& chip_;
   Product product_;
+  std::optional<LoweredConv> conv_;
   mutable std::vector<std::pair<CpuAlgorithm, Schedule>> schedules_;
 };
 

@@ -156,6 +156,43 @@ struct Tile {
   std::array<std::array<Function, 4>, 4> multiply;
 };
 
+constexpr int longest_stencil = 8;  // the outputs that a weight gradient takes at a time
+
+/// A run of outputs of a depthwise convolution, in all its channels. With a kernel's `stride`, output `p` adds input
+/// `first_input + p * stride + t` of each row, times that row's tap `t`. Offsets and steps are in bytes.
+struct Stencil {
+  using Function = void (*)(Stencil&);
+  struct Row {
+    Index input;
+    Index filter;
+  };
+  /// Fetches so many lines for each block of channels.
+  struct Ahead {
+    const std::byte* line;
+    Index lines;
+
+    [[gnu::always_inline]] void advance() {
+      for (Index left = lines; left > 0; --left, line += cache_line) __builtin_prefetch(line, 0, 2);
+    }
+  };
+
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  std::byte* filter = nullptr;  // f32, in blocks of channels; or its gradient
+  std::span<const Row> rows;
+  Index first_input = 0;
+  Index inputs = 0;  // those outside [0, inputs) are padding
+  Index outputs = 0;
+  Index input_step = 0;
+  Index output_step = 0;
+  Index tap_step = 0;
+  Index block_bytes = 0;
+  Index channels = 0;                  // a block or more
+  const Epilogue* epilogue = nullptr;  // null if it does nothing
+  Index terms = 0;                     // where a block of the filter has its D operands
+  std::array<Ahead, 2> ahead{};
+};
+
 /// A matrix of a normalisation's elements, whose rows are contiguous. Either its columns or its rows are channels.
 ///
 /// With `centred = x - mean`, `y = activation(centred * gain + bias + residual)`. With `g` the gradient before the
@@ -191,6 +228,11 @@ struct Kernels {
   int lanes;
   bool multiplies_pairs;
   std::span<const Tile> tiles;  // the fastest width first; of a width, the tallest first; those that slide last
+
+  Index stencil_channels;  // in a block
+  Index stencil_outputs;   // that stay in registers
+  /// Null if there is no such kernel.
+  Stencil::Function (*stencil)(int taps, int stride, Format format, bool weight_gradient);
 
   void (*copy)(const Transfer& transfer, const CopyPlane& plane);
 

@@ -67,6 +67,31 @@ TEST_P(EachInstructionSet, LayersThatFillTheirVectorsAreRight) {
   trials.expect_right();
 }
 
+TEST_P(EachInstructionSet, DepthwiseStencilsAreRight) {
+  const auto is_direct = [](const Algorithm& algorithm) { return std::get<CpuAlgorithm>(algorithm).direct; };
+  int stencils = 0;
+  for (int index = 0; index < scaled(150); ++index) {
+    Layer layer = random_layer(random, index);
+    layer.layout = Layout::nhwc;
+    layer.group_inputs = layer.group_outputs = 1;
+    layer.geometry.groups = random.pick({16, 17, 24, 47, 330});
+    layer.views = random.one_in(4);
+    const bool gradient = layer.pass == Pass::backward_weights;
+    if (!gradient && random.one_in(2)) layer.epilogue = random_epilogue(random);
+    const Problem problem = random_problem(random, layer, 2e7);
+    if (std::ranges::none_of(trials.candidates(problem), is_direct)) continue;
+    ++stencils;
+    const int data = layer.pass == Pass::backward_data || (gradient && layer.geometry.transposed) ? 2 : 0;
+    const CpuAlgorithm direct{.instructions = GetParam(), .splits = random.pick({1, 2, 7}), .direct = true};
+    const bool finite = !layer.epilogue.empty() || !random.one_in(3);
+    trials.add(
+        problem, {direct},
+        {.data = random.one_in(2) ? Data::integer : Data::real, .effort = 4e6, .non_finite = finite ? -1 : data});
+  }
+  EXPECT_GT(stencils, scaled(40));
+  trials.expect_right();
+}
+
 TEST_P(EachInstructionSet, ContractionsAndNormsAreRightInEachType) {
   for (const DataType dtype : {DataType::f32, DataType::bf16, DataType::f16}) {
     for (const char* line :

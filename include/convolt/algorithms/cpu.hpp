@@ -22,6 +22,7 @@ struct CpuAlgorithm {
   bool swapped = false;  // the two inputs trade places, and so do rows and columns
   int block_kib = 512;   // what one thread works on at a time
   int splits = 1;        // parts of the reduction that are summed apart, in the workspace
+  bool direct = false;   // a channels-last depthwise stencil, which heeds only the instructions and the splits
 
   /// Calls `visit(name, field)` for each field. Descriptions and tuning records are made from this.
   static constexpr void fields(auto& self, auto&& visit) {
@@ -30,6 +31,7 @@ struct CpuAlgorithm {
     visit("swapped", self.swapped);
     visit("block_kib", self.block_kib);
     visit("splits", self.splits);
+    visit("direct", self.direct);
   }
 
   friend constexpr bool operator==(const CpuAlgorithm&, const CpuAlgorithm&) = default;

@@ -3,6 +3,7 @@
 #include "cpu/vector/multiply.hpp"
 #include "cpu/vector/norm.hpp"
 #include "cpu/vector/pointwise.hpp"
+#include "cpu/vector/stencil.hpp"
 
 namespace convolt::cpu {
 
@@ -13,6 +14,9 @@ const Kernels& kernels_built_for<InstructionSet::CONVOLT_INSTRUCTIONS>() {
   static constexpr Kernels kernels{.lanes = built::lanes,
                                    .multiplies_pairs = built::multiplies_pairs,
                                    .tiles = tiles,
+                                   .stencil_channels = built::stencil_channels,
+                                   .stencil_outputs = built::stencil_outputs,
+                                   .stencil = built::find_stencil,
                                    .copy = built::copy,
                                    .scale = built::scale,
                                    .combine = built::combine,

@@ -1,4 +1,4 @@
-// The micro-kernel of every convolution and contraction: a tile of sums in registers, fed through tables of offsets.
+// The micro-kernel of convolutions and contractions: a tile of sums in registers, fed through tables of offsets.
 #pragma once
 
 #include "cpu/vector/lanes.hpp"

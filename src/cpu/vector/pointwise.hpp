@@ -98,14 +98,16 @@ inline void scale(float* values, Index count, float factor) {
   transform(values, count, [&](Floats value, Index) { return value * splat(factor); });
 }
 
-inline void combine(float* values, const float* others, Index count, Combine how, float coefficient) {
-  transform(values, count, [&](Floats value, Index at) {
-    const Floats other = hn::LoadU(floats, others + at);
-    return how == Combine::add ? hn::MulAdd(splat(coefficient), other, value) : value * (splat(coefficient) * other);
-  });
+HWY_INLINE Floats combined(Floats value, Floats other, Combine how, float coefficient) {
+  return how == Combine::add ? hn::MulAdd(splat(coefficient), other, value) : value * (splat(coefficient) * other);
 }
 
-inline void activate(float* values, Index count, const ActivationFunction& function) {
+inline void combine(float* values, const float* others, Index count, Combine how, float coefficient) {
+  transform(values, count,
+            [&](Floats value, Index at) { return combined(value, hn::LoadU(floats, others + at), how, coefficient); });
+}
+
+[[gnu::noinline]] inline void activate(float* values, Index count, const ActivationFunction& function) {
   transform(values, count, [function](Floats value, Index) { return activated(value, function); });
 }
 
