@@ -53,7 +53,7 @@ Sheets::Sheets(const LoweredNorm& norm, const Kernels& kernels) : kernels_(&kern
     const Index folding = kernels.lanes / std::gcd<Index>(channel_.size, kernels.lanes);
     if (channel_.size < 16 * kernels.lanes && line_.size >= many_rows * folding && follows(channel_, line_))
       folding_ = folding;
-  } else if (line_.size <= (norm.pass == NormPass::infer ? 1 : 4) * kernels.lanes && !lines_.empty() &&
+  } else if (line_.size <= (norm.pass == NormPass::infer ? kernels.lanes : 4 * most_lanes) && !lines_.empty() &&
              lines_.front().size >= many_rows && follows(line_, channel_)) {
     across_channels_ = true;
     depth_ = line_.size;
@@ -102,9 +102,9 @@ void Sheets::read_firsts(const Bindings& bindings, const NormBlock& block, float
            {.from = static_cast<const std::byte*>(x), .to = reinterpret_cast<std::byte*>(values), .source = format_});
 }
 
-/// A few pages on, which is in a later row or in the next sheet unless this one is long and dense.
+/// A page or two on, which is in a later row or in the next sheet unless this one is long and dense.
 void Sheets::set_lookahead(Sheet& sheet) const {
-  constexpr Index distance = 8192;
+  const Index distance = across_channels_ ? 2048 : 8192;
   const Index row = std::max<Index>(sheet.columns * bytes_of(format_), 1);
   for (int tensor = 0; tensor < Sheet::tensors; ++tensor) {
     Index& ahead = sheet.ahead[tensor];
