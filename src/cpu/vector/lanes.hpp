@@ -59,14 +59,29 @@ constexpr bool multiplies_pairs = false;
 
 Floats add_pair_products(Floats a, Floats b, Floats sum);
 
+#if HWY_TARGET == HWY_AVX2
+// Shifts and shuffles share half of the vector units, and bound any loop over bf16. These take the fewest.
+HWY_INLINE Floats widen_bf16(Halves value) {
+  const __m256i places =
+      _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+  return as_floats({_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(value.raw), places)});
+}
+HWY_INLINE Halves high_halves(Words value) {
+  const __m256i places = _mm256_setr_epi64x(0x0f0e0b0a07060302, -1, -1, 0x0f0e0b0a07060302);
+  const __m256i parts = _mm256_shuffle_epi8(value.raw, places);
+  return {_mm_or_si128(_mm256_castsi256_si128(parts), _mm256_extracti128_si256(parts, 1))};
+}
+#else
 HWY_INLINE Floats widen_bf16(Halves value) { return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(words, value))); }
+HWY_INLINE Halves high_halves(Words value) { return low_halves(hn::ShiftRight<16>(value)); }
+#endif
 
 /// To nearest even; Highway's own conversion truncates.
 HWY_INLINE Halves narrow_bf16(Floats value) {
   const Words whole = as_words(value);
   const Words rounded = whole + bits(0x7fff) + (hn::ShiftRight<16>(whole) & bits(1));
   const auto is_nan = hn::RebindMask(words, hn::IsNaN(value));
-  return low_halves(hn::ShiftRight<16>(hn::IfThenElse(is_nan, bits(0x7fc00000), rounded)));
+  return high_halves(hn::IfThenElse(is_nan, bits(0x7fc00000), rounded));
 }
 #endif
 
