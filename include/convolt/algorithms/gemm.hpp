@@ -41,6 +41,7 @@ struct GemmAlgorithm {
   Repack repack_a = Repack::none;
   Repack repack_b = Repack::none;
   bool repack_e = false;
+  int bands = 1;  // of a padded axis of k, which are repacked side by side as if they were more images
 
   /// Calls `visit(name, field)` for each field. Descriptions and tuning records are made from this.
   static constexpr void fields(auto& self, auto&& visit) {
@@ -61,6 +62,7 @@ struct GemmAlgorithm {
     visit("repack_a", self.repack_a);
     visit("repack_b", self.repack_b);
     visit("repack_e", self.repack_e);
+    visit("bands", self.bands);
   }
 
   friend constexpr bool operator==(const GemmAlgorithm&, const GemmAlgorithm&) = default;
@@ -77,6 +79,10 @@ constexpr Rule broken_rule(const Signature& signature, const GemmAlgorithm& algo
     return "a tile's sides must be multiples of 16, up to 256";
   }
   if (!among(algorithm.tile_k, atom_k, 128, atom_k)) return "tile_k must be whole atoms, up to 128";
+  if (!among(algorithm.bands, 1, 256, 1)) return "bands must be from 1 to 256";
+  if (algorithm.bands > 1 && (algorithm.repack_a != Repack::k_major || algorithm.repack_b != Repack::k_major)) {
+    return "bands need both inputs repacked K-major";
+  }
 
   if (algorithm.pipeline != Pipeline::portable) {
     if (!signature.target.has_wgmma()) return "Hopper's pipelines need sm_90";

@@ -124,7 +124,11 @@ struct Phases {
 };
 
 /// In all three tensors each spatial axis becomes (gap, phase, and what the tensor has of position and step).
-ConvGemm backward_data(const LoweredConv& conv) {
+ConvGemm backward_data(LoweredConv conv) {
+  // A filter as large as the input is one patch of it, whatever the stride.
+  for (ConvAxis& axis : conv.axes) {
+    if (axis.output == 1 && axis.taps == axis.input && axis.pad == 0 && axis.dilation == 1) axis.stride = axis.taps;
+  }
   const std::array split{Phases(conv.axes[0]), Phases(conv.axes[1]), Phases(conv.axes[2])};
   Descriptor dy = output(conv, conv.y);
   Descriptor w = filter(conv, conv.w);

@@ -1,6 +1,7 @@
 // The `gemm` family: turns any convolution, GEMM or contraction into one task, and offers each pipeline's ways to it.
 #include <map>
 
+#include "families/gemm/bands.hpp"
 #include "families/gemm/convolution.hpp"
 #include "families/gemm/dimensions.hpp"
 #include "families/gemm/pipeline.hpp"
@@ -77,6 +78,9 @@ class GemmFamily : public Family<GemmAlgorithm> {
   }
 
  private:
+  using Planners = std::vector<std::unique_ptr<Planner>>;
+  using Moves = std::tuple<Repack, Repack, bool, int>;
+
   struct Priced {
     GemmAlgorithm algorithm;
     Estimate cost;
@@ -87,14 +91,14 @@ class GemmFamily : public Family<GemmAlgorithm> {
     constexpr std::size_t most = 24;
     constexpr int most_of_a_kind = 3;
     std::ranges::stable_sort(priced, {}, [](const Priced& one) { return one.cost.microseconds; });
-    std::map<std::tuple<Pipeline, bool, Gather, Repack, Repack, bool>, int> kinds;
+    std::map<std::tuple<Pipeline, bool, Gather, Moves>, int> kinds;
     std::vector<GemmAlgorithm> kept;
     bool needs_workspace = true;
     bool has_portable = false;
     for (const auto& [one, cost] : priced) {
       const bool portable = one.pipeline == Pipeline::portable;
       const bool near = kept.size() < most && cost.microseconds < 2 * priced[0].cost.microseconds;
-      const int rank = kinds[{one.pipeline, one.swapped, one.gather, one.repack_a, one.repack_b, one.repack_e}]++;
+      const int rank = kinds[{one.pipeline, one.swapped, one.gather, moves_of(one)}]++;
       if ((near && rank < most_of_a_kind * (portable ? 2 : 1)) || (needs_workspace && cost.workspace == 0) ||
           (portable && !has_portable)) {
         kept.push_back(one);
@@ -144,6 +148,8 @@ class GemmFamily : public Family<GemmAlgorithm> {
         if (usable(1)) add(major, Repack::none);
         add(major, major);
       }
+      for (const int bands : transposes ? std::vector<int>() : band_choices(task_.form))
+        all.push_back({.repack_a = Repack::k_major, .repack_b = Repack::k_major, .bands = bands});
     }
     const GemmForm& form = task_.form;
     const int store_bytes = std::max(vector_bytes(form, GemmForm::e, form.m), vector_bytes(form, GemmForm::e, form.n));
@@ -158,10 +164,8 @@ class GemmFamily : public Family<GemmAlgorithm> {
     return all;
   }
 
-  using Planners = std::vector<std::unique_ptr<Planner>>;
-  using Moves = std::tuple<Repack, Repack, bool>;
   static Moves moves_of(const GemmAlgorithm& algorithm) {
-    return {algorithm.repack_a, algorithm.repack_b, algorithm.repack_e};
+    return {algorithm.repack_a, algorithm.repack_b, algorithm.repack_e, algorithm.bands};
   }
 
   const std::vector<Repacked>& slices(const GemmAlgorithm& algorithm) const {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "families/gemm/bands.hpp"
 #include "families/gemm/cost.hpp"
 
 namespace convolt::gemm {
@@ -67,12 +68,12 @@ const FormAxis* longest_plain(const Axes& axes, int operand) {
   return longest;
 }
 
-/// Moves an operand to the workspace, with `lead` contiguous and then the axes of `order`.
-Rule relocate(Repacked& result, int operand, const FormAxis* lead, std::initializer_list<Axes*> order,
-              const Chip& chip) {
+/// Moves an operand to the workspace, with the `leads` contiguous and then the axes of `order`.
+Rule relocate(Repacked& result, int operand, const std::vector<const FormAxis*>& leads,
+              std::initializer_list<Axes*> order, const Chip& chip, const std::optional<Banding>& banding = {}) {
   Task& task = result.task;
   const auto dimensions = Dimensions::of(task.form, operand);
-  if (!dimensions || dimensions->member(lead) == nullptr) return "a repacked operand needs an axis without padding";
+  if (!dimensions || dimensions->member(leads[0]) == nullptr) return "a repacked operand needs an axis without padding";
   std::vector<std::int64_t> strides(dimensions->list.size());
   std::int64_t count = 1;
   const auto place = [&](std::size_t index) {
@@ -80,7 +81,7 @@ Rule relocate(Repacked& result, int operand, const FormAxis* lead, std::initiali
     strides[index] = count;
     count *= dimensions->list[index].size > most_elements / count ? 0 : dimensions->list[index].size;
   };
-  place(dimensions->member(lead)->dimension);
+  for (const FormAxis* lead : leads) place(dimensions->member(lead)->dimension);
   count = tile::round_up(count, 16 / task.size());
   for (const Axes* axes : order) {
     for (const FormAxis& axis : *axes) {
@@ -99,10 +100,20 @@ Rule relocate(Repacked& result, int operand, const FormAxis* lead, std::initiali
   task.workspace += tile::round_up(count * task.size(), 256);
   whole.alignment = 16;
   whole.origin.offset = 0;
+  std::vector<std::int64_t> towards_padding(strides.size());
+  if (banding && banding->operand == operand) {
+    FormOperand& source = copy.form.operands[GemmForm::a];
+    source.origin.bounds[0] = banding->first;
+    source.limits = {banding->limit};
+    source.bound_strides = {whole.bound_strides[banding->bound]};
+    towards_padding[banding->bound] = 1;
+    towards_padding[dimensions->member(&task.form.k[banding->axis])->dimension] = banding->pitch;
+  }
   Axes axes;
   for (std::size_t index = 0; index < strides.size(); ++index) {
     const Dimension& dimension = dimensions->list[index];
-    if (dimension.size > 1) axes.push_back({dimension.size, {{dimension.stride}, {}, {strides[index]}}});
+    if (dimension.size > 1)
+      axes.push_back({dimension.size, {{dimension.stride, {towards_padding[index]}}, {}, {strides[index]}}});
     if (dimension.bound >= 0) whole.bound_strides[dimension.bound] = strides[index];
     whole.origin.offset += dimension.origin * strides[index];
   }
@@ -140,8 +151,10 @@ Repacked repack(const Task& task, const GemmAlgorithm& algorithm, bool covers_ou
     if (wanted[1] == Repack::none && lead != nullptr && form.n[0].steps[GemmForm::b].offset == 1 &&
         !is_bounded(form.n[0]))
       lead = form.n.data();
-    result.broken = relocate(result, GemmForm::e, lead, {&form.n, &form.m, &form.batch}, chip);
+    result.broken = relocate(result, GemmForm::e, {lead}, {&form.n, &form.m, &form.batch}, chip);
   }
+  const std::optional<Banding> banding = algorithm.bands > 1 ? cut_into_bands(form, algorithm.bands) : std::nullopt;
+  if (algorithm.bands > 1 && !banding) return {"bands must divide a padded axis of k"};
   const FormAxis* lead_k = longest_plain(form.k, GemmForm::a);
   for (const FormAxis& axis : form.k) {
     for (const int operand : {GemmForm::a, GemmForm::b}) {
@@ -150,21 +163,27 @@ Repacked repack(const Task& task, const GemmAlgorithm& algorithm, bool covers_ou
         lead_k = &axis;
     }
   }
+  // Where the longest plain axis is shorter than a step, all of them join.
+  std::vector<const FormAxis*> leads = plain_k_axes(form);
+  const bool both = wanted[0] == Repack::k_major && wanted[1] == Repack::k_major;
+  if (!both || leads.empty() || (!banding && lead_k->length * task.size() >= 128)) leads = {lead_k};
   for (const int operand : {GemmForm::a, GemmForm::b}) {
     if (result.broken || wanted[operand] == Repack::none) continue;
     Axes& side = result.task.side(operand);
-    const FormAxis* lead = wanted[operand] == Repack::k_major ? lead_k : longest_plain(side, operand);
-    result.broken = relocate(result, operand, lead, {&form.k, &side, &form.batch}, chip);
+    result.broken = relocate(result, operand,
+                             wanted[operand] == Repack::k_major ? leads : std::vector{longest_plain(side, operand)},
+                             {&form.k, &side, &form.batch}, chip, banding);
   }
   if (result.before.size() + result.after.size() > 0) {
     for (Axes* axes : {&form.batch, &form.m, &form.n}) order_by(*axes, GemmForm::e);
     order_by(form.k, GemmForm::a);
   }
+  if (form.k.size() > tile::gemm::max_k_axes) return {"bands need room for another axis of k"};
   return result;
 }
 
 Launch copy_launch(const Task& copy) {
-  const RepackShape shape{copy.size()};
+  const RepackShape shape{copy.size(), !copy.form.operands[GemmForm::a].limits.empty()};
   ArgumentPack<tile::gemm::RepackArguments> pack;
   pack.bind(pack->source, copy.addresses[GemmForm::a]);
   pack.bind(pack->destination, copy.addresses[GemmForm::e]);

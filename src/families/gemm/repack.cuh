@@ -25,7 +25,9 @@ struct Repack {
       move<Run>(
           [&](int line, int at) {
             const i64 offset = along_rows ? offset_in(0, at, line) : offset_in(0, line, at);
-            return offset < 0 ? Run{} : load<Run>(static_cast<const Item*>(arguments.source) + offset);
+            const bool inside =
+                offset >= 0 && is_inside(arguments.space, along_rows ? at : line, along_rows ? line : at);
+            return !inside ? Run{} : load<Run>(static_cast<const Item*>(arguments.source) + offset);
           },
           [&](int line, int at, const Run& run) {
             u8* first = along_rows ? cell(at, line) : cell(line, at);
@@ -57,25 +59,33 @@ struct Repack {
  private:
   static CONVOLT_INLINE u8* cell(int row, int column) { return shared_memory() + row * pitch + column * size; }
 
-  /// A table for the source and one for the destination, each with the rows and then the columns.
+  /// A table for the source and one for the destination, and a third for the bound, each with the rows and then the
+  /// columns.
   static CONVOLT_INLINE u8* slot(int table, int line) { return cell(side, 0) + (table * threads + line) * 8; }
   static CONVOLT_INLINE i64 offset_in(int table, int row, int column) {
     return load<i64>(slot(table, row)) + load<i64>(slot(table, side + column));
+  }
+
+  static CONVOLT_INLINE bool is_inside(const Space& space, int row, int column) {
+    if constexpr (!shape.padded) return true;
+    const i64 coordinate = space.origins[operand_a].at[0] + offset_in(2, row, column);
+    return coordinate >= 0 && coordinate < space.limits[operand_a][0];
   }
 
   static CONVOLT_INLINE void locate(const Space& space) {
     const Work<int> work = space.work(block_index());
     const int which = wave_index() * wave_size / side;
     const int index = (which == 0 ? work.first[0] : work.first[1]) + thread_index() % side;
-    i64 offsets[2]{};
+    i64 offsets[3]{};
     const auto add = [&](int axis, int digit) {
       offsets[0] += space.axes[axis].strides[operand_a] * digit;
       offsets[1] += space.axes[axis].strides[operand_e] * digit;
+      offsets[2] += i64{space.axes[axis].steps[operand_a][0]} * digit;
     };
     if (which == 0) space.walk(space.batch, work.batch, add);
     space.walk(space.sides[which], index, add);
     CONVOLT_UNROLL
-    for (int table = 0; table < 2; ++table) {
+    for (int table = 0; table < 2 + shape.padded; ++table) {
       store(slot(table, thread_index()), index < space.sides[which].extent ? offsets[table] : absent);
     }
   }

@@ -182,7 +182,7 @@ struct HopperArguments {
   OutputArguments output;
 };
 
-/// A copy from A to E, neither with padding. E is contiguous along the columns; A along either side.
+/// A copy from A to E. E is contiguous along the columns; A along either side.
 struct RepackArguments {
   const void* source;
   void* destination;
@@ -193,12 +193,13 @@ struct RepackArguments {
 
 struct RepackShape {
   int element_bytes;
+  int padded;  // A has one bound, outside which it reads as zero
 
   static constexpr int side = 64;
   static constexpr int threads = 128;
   /// An odd number of words, so that a column is spread over the banks.
   constexpr int pitch() const { return side * element_bytes + 4; }
-  constexpr int shared_bytes() const { return side * pitch() + 4 * side * 8; }
+  constexpr int shared_bytes() const { return side * pitch() + (padded ? 6 : 4) * side * 8; }
 };
 
 }  // namespace convolt::tile::gemm

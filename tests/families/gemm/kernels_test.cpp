@@ -64,6 +64,20 @@ TEST(GemmKernels, RepackedOperandsAreRight) {
                  "pipeline=cooperative tile_m=128 repack_a=mn_major repack_b=mn_major"}});
 }
 
+TEST(GemmKernels, BandsOfAnImageAreRight) {
+  const std::string fields = "pipeline=ping_pong tile_m=64 tile_n=64 repack_a=k_major repack_b=k_major bands=";
+  expect_right(
+      {{"conv n=2 c=40 k=36 input=32x9 filter=3x3 pad=1 pass=wrw dtype=tf32 layout=nchw", fields + "16"},
+       {"conv n=1 c=40 k=36 input=7x59 filter=3x3 stride=2 pad=1 pass=wrw dtype=tf32", fields + "30"},
+       {"conv n=3 c=40 k=36 input=3x11x7 filter=1x3x3 pad=0x2x2 dilation=2 pass=wrw dtype=tf32", fields + "11"},
+       {"conv n=4 c=40 k=36 input=256 filter=9 pad=4 pass=wrw dtype=tf32 layout=nchw", fields + "8"}});
+}
+
+TEST(GemmKernels, AFilterAsLargeAsTheInputIsRightBackward) {
+  expect_right({{"conv n=70 c=24 k=40 input=4x5 filter=4x5 pass=bwd dtype=bf16", "splits=1"},
+                {"conv_transpose n=70 c=40 k=24 input=1x6 filter=4x3 pass=fwd dtype=bf16 terms=bias", "splits=1"}});
+}
+
 TEST(GemmKernels, SlabsPastAnOddEndAreCopiedAligned) {
   expect_right({{"conv n=4 c=174 k=1044 input=7x7 filter=1x1 pass=fwd dtype=bf16",
                  "pipeline=cooperative tile_m=128 tile_n=192 splits=1 swapped=false repack_a=mn_major "
@@ -80,7 +94,9 @@ TEST(GemmKernels, LargeRepackedOperandsAreRightInSlices) {
        {"conv n=1 c=16 k=24 input=151x37 filter=3 pad=1 stride=2 pass=bwd dtype=bf16 layout=nchw",
         forward + " repack_e=true"},
        {"conv n=1 c=24 k=16 input=90x37 filter=3 pad=1 pass=wrw dtype=bf16 layout=nchw", weights},
-       {"conv n=21 c=24 k=16 input=9x13 filter=3 pad=1 pass=wrw dtype=bf16 layout=nchw", weights}},
+       {"conv n=21 c=24 k=16 input=9x13 filter=3 pad=1 pass=wrw dtype=bf16 layout=nchw", weights},
+       {"conv n=2 c=8 k=8 input=50x32 filter=3 pad=1 pass=wrw dtype=tf32",
+        tile + "splits=2 repack_a=k_major repack_b=k_major bands=16"}},
       1 << 19);
 }
 
