@@ -7,8 +7,9 @@ A table follows a comment such as `<!-- versus conv_bf16 -->`, which sums up a f
 
 import csv
 import re
+from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from versus import ratios
 
@@ -22,12 +23,21 @@ def read(path: Path) -> list[Row]:
         return list(csv.DictReader(file))
 
 
+def medians(path: Path) -> list[Row]:
+    """A file of versus.py's may hold several runs, one after another. Each time becomes its median over them."""
+    runs: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in read(path):
+        runs[row["class"], row["name"], row["pass"], row["layout"]].append(row)
+    times = "peer_us", "ours_us", "floor_us"
+    return [rows[0] | {key: str(median(float(row[key]) for row in rows)) for key in times} for rows in runs.values()]
+
+
 def markdown(rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
 def versus_table(path: Path) -> str:
-    classes = ratios(read(path))
+    classes = ratios(medians(path))
     keys = [key for key in ("vs_best", "vs_same", "layouts", "room") if key in classes["all"]]
     rows = [["Class", "Cases", *keys, "Worst vs_best"]]
     for group, figures in classes.items():
@@ -44,7 +54,7 @@ def plain_table(path: Path) -> str:
 def draw_chart(path: Path) -> None:
     from matplotlib import pyplot
 
-    classes = {group: figures for group, figures in ratios(read(path)).items() if group != "all"}
+    classes = {group: figures for group, figures in ratios(medians(path)).items() if group != "all"}
     room = [geometric_mean(figures["room"]) for figures in classes.values()]
     ours = [geometric_mean(figures["vs_best"]) for figures in classes.values()]
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "convolt"})
