@@ -25,6 +25,30 @@ HWY_INLINE void unzip(Floats (&values)[count]) {
 
 constexpr int log2_of(int value) { return std::countr_zero(static_cast<unsigned>(value)); }
 
+/// AVX2 shuffles slowly across the halves of a vector, so it does that in one round and not in all three.
+template <int count>
+HWY_INLINE void transpose(Floats (&values)[count]) {
+  if constexpr (count != 8) {
+    unzip<count, log2_of(count)>(values);
+  } else {
+    Floats next[count];
+    const auto interleave = [](const Floats* from, Floats* to) {
+      unrolled<count / 2>([&](int pair) {
+        const int first = pair / 2 * 4 + pair % 2;
+        to[2 * pair] = hn::InterleaveLower(floats, from[first], from[first + 2]);
+        to[2 * pair + 1] = hn::InterleaveUpper(floats, from[first], from[first + 2]);
+      });
+    };
+    interleave(values, next);
+    interleave(next, values);
+    unrolled<count / 2>([&](int row) {
+      const Floats upper = hn::ConcatUpperUpper(floats, values[row + 4], values[row]);
+      values[row] = hn::ConcatLowerLower(floats, values[row + 4], values[row]);
+      values[row + 4] = upper;
+    });
+  }
+}
+
 template <Format source, Format target>
 class Copier {
  public:
@@ -104,35 +128,41 @@ class Copier {
     }
   }
 
-  void transposed(const CopyPlane& plane) const {
+  /// The last square along an axis overlaps the one before it, and so is whole.
+  [[gnu::flatten]] void transposed(const CopyPlane& plane) const {
     const Transfer transfer = transfer_;
     const std::array axes = plane.axes;
     const CopyAxis read_axis = axes[plane.source_axis];
     const CopyAxis write_axis = axes[plane.target_axis];
     std::array<Index, 3> step{1, 1, 1};
-    step[plane.source_axis] = step[plane.target_axis] = lanes;
-    std::array<Index, 3> at{};
-    for (at[2] = 0; at[2] < axes[2].size; at[2] += step[2]) {
-      for (at[1] = 0; at[1] < axes[1].size; at[1] += step[1]) {
-        for (at[0] = 0; at[0] < axes[0].size; at[0] += step[0]) {
-          const std::byte* from = transfer.from + at[0] * axes[0].from + at[1] * axes[1].from + at[2] * axes[2].from;
-          std::byte* to = transfer.to + at[0] * axes[0].to + at[1] * axes[1].to + at[2] * axes[2].to;
-          const int width = lanes_for(read_axis.size - at[plane.source_axis]);
-          const int height = lanes_for(write_axis.size - at[plane.target_axis]);
-          Floats values[lanes];
-#pragma GCC unroll 16
-          for (int row = 0; row < lanes; ++row) {  // rows past the end repeat the last
-            values[row] = read(transfer, from, width);
-            from += row + 1 < height ? write_axis.from : 0;
-          }
-          unzip<lanes, log2_of(lanes)>(values);
-#pragma GCC unroll 16
-          for (int row = 0; row < lanes; ++row) {
-            if (row < width) store<target>(values[row], to + row * read_axis.to, height);
-          }
-        }
+    const int width = lanes_for(read_axis.size);
+    const int height = lanes_for(write_axis.size);
+    step[plane.source_axis] = std::max(width, 1);
+    step[plane.target_axis] = std::max(height, 1);
+    const auto along = [&](int axis, const std::byte* from, std::byte* to, auto&& act) {
+      for (Index next = 0; next < axes[axis].size; next += step[axis]) {
+        const Index at = std::min(next, axes[axis].size - step[axis]);
+        act(from + at * axes[axis].from, to + at * axes[axis].to);
       }
-    }
+    };
+    const auto each_square = [&](int columns, int rows) {
+      along(2, transfer.from, transfer.to, [&](const std::byte* from_sheet, std::byte* to_sheet) {
+        along(1, from_sheet, to_sheet, [&](const std::byte* from_line, std::byte* to_line) {
+          along(0, from_line, to_line, [&](const std::byte* from, std::byte* to) {
+            Floats values[lanes];
+            unrolled<lanes>([&](int row) {  // rows past the end repeat the last
+              values[row] = read(transfer, from, columns);
+              from += row + 1 < rows ? write_axis.from : 0;
+            });
+            transpose(values);
+            unrolled<lanes>([&](int row) {
+              if (row < columns) store<target>(values[row], to + row * read_axis.to, rows);
+            });
+          });
+        });
+      });
+    };
+    width == lanes&& height == lanes ? each_square(lanes, lanes) : each_square(width, height);
   }
 
   /// Axis 0 has `count` elements, which are interleaved on one side and lie in rows of their own on the other.

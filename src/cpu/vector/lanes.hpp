@@ -114,6 +114,17 @@ inline Halves narrow_f16(Floats value) {
   std::memcpy(to, from, count);
 }
 
+/// Between half a vector and a whole one, two loads that overlap are far faster than a copy, which a load must wait
+/// for.
+HWY_INLINE Floats load_most(const float* from, int count) {
+  constexpr hn::Half<decltype(floats)> half;
+  const Floats ends = hn::Combine(floats, hn::LoadU(half, from + count - lanes / 2), hn::LoadU(half, from));
+  const auto lane = hn::Iota(integers, 0);
+  const auto skipped = hn::IfThenZeroElse(hn::FirstN(integers, lanes / 2), hn::Set(integers, lanes - count));
+  const auto places = hn::IndicesFromVec(floats, (lane + skipped) & hn::Set(integers, lanes - 1));
+  return hn::IfThenElseZero(hn::FirstN(floats, count), hn::TableLookupLanes(ends, places));
+}
+
 /// Touches the first `count` elements only; the other lanes are zero.
 template <class Tag>
 HWY_INLINE auto load_first(Tag tag, const std::byte* from, int count) {
@@ -124,6 +135,9 @@ HWY_INLINE auto load_first(Tag tag, const std::byte* from, int count) {
     return hn::MaskedLoad(hn::FirstN(tag, static_cast<std::uint8_t>(count)), tag, elements);
   } else {
     if (count == lanes) return hn::LoadU(tag, elements);
+    if constexpr (std::is_same_v<Lane, float>) {
+      if (count >= lanes / 2) return load_most(elements, count);
+    }
     Lane part[lanes] = {};
     copy_bytes(part, from, count * sizeof(Lane));
     return hn::LoadU(tag, part);
@@ -141,7 +155,9 @@ HWY_INLINE void store_first(hn::Vec<Tag> value, Tag tag, std::byte* to, int coun
   } else {
     Lane part[lanes];
     hn::StoreU(value, tag, part);
-    copy_bytes(to, part, count * sizeof(Lane));
+    if (count < lanes / 2) return copy_bytes(to, part, count * sizeof(Lane));
+    std::memcpy(elements, part, sizeof part / 2);
+    std::memcpy(elements + count - lanes / 2, part + count - lanes / 2, sizeof part / 2);
   }
 }
 
