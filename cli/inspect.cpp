@@ -59,7 +59,8 @@ int compile(const Options& options) {
   Options planned = options;
   if (!options.pack.empty()) planned.kernels = 0;  // a pack spends them in its own way
   Workload workload = plan_workload(planned, chip);
-  const Stock stock = options.pack.empty() ? Stock() : choose_pack(workload.jobs, chip, options.kernels);
+  const Stock stock =
+      options.pack.empty() ? Stock() : choose_pack(workload.jobs, chip, options.kernels, options.workspace);
   const std::vector<Kernel> kernels = kernels_of(workload.jobs);
   if (options.arch.empty() && device_of(options).kind == DeviceKind::sim) {
     backend(device_of(options)).prepare(kernels);

@@ -41,7 +41,7 @@ std::vector<Wish> wishes_of(std::span<Job> jobs) {
 
 }  // namespace
 
-Stock choose_pack(std::span<Job> jobs, const Chip& chip, std::size_t kernels) {
+Stock choose_pack(std::span<Job> jobs, const Chip& chip, std::size_t kernels, std::size_t workspace_limit) {
   Stock stock;
   const auto fits = [&](const Choice& choice) {
     const std::size_t missing = stock.missing(choice.program);
@@ -59,7 +59,8 @@ Stock choose_pack(std::span<Job> jobs, const Chip& chip, std::size_t kernels) {
     }
   }
   for (auto& [job, choice, demand] : wishes) {
-    if (!fits(choice) || (kernels > 0 && choose_stocked(job->problem, chip, stock, packed_loss))) continue;
+    if (!fits(choice) || (kernels > 0 && choose_stocked(job->problem, chip, stock, packed_loss, workspace_limit)))
+      continue;
     stock.add(signature_of(job->problem, chip.target), choice.candidate.algorithm);
     keep(*job, std::move(choice));
   }

@@ -44,7 +44,7 @@ class StencilPlan {
     for (Index first = 0; first < std::min(period(), outputs_[width]); ++first)
       strands_.push_back(strand_at(axis, first));
     if (std::ranges::contains(strands_, nullptr, &Strand::kernel))
-      broken_ = "a stencil is up to 7 wide, at stride 1 or 2";
+      broken_ = "a stencil is up to 7 wide, or at stride 2 is 3, 5 or 7";
     constexpr Index piece_elements = 16 << 10;
     constexpr Index whole_tiles = 56;
     piece_ = round_up(ceil_div(piece_elements, conv.groups * period()), whole_tiles) * period();

@@ -200,9 +200,10 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
   refuse("problem: no kernel for {} takes `{}`{}", chip.name, to_string(problem), reasons);
 }
 
-std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss) {
+std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss,
+                                     std::size_t workspace_limit) {
   const Offers<Algorithm> offers(problem, chip);
-  return offers.stocked(offers.ranking(), stock, loss, PlanOptions().workspace_limit);
+  return offers.stocked(offers.ranking(), stock, loss, workspace_limit);
 }
 
 std::vector<Choice> general_choices(const Problem& problem, const Chip& chip) {

@@ -29,7 +29,8 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
 constexpr double forgiven_loss = 0.16;
 
 /// The best candidate that needs no kernel but the stock's, if it gives up no more than `loss`.
-std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss);
+std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss,
+                                     std::size_t workspace_limit);
 
 /// Those of `general_algorithms` that take the problem.
 std::vector<Choice> general_choices(const Problem& problem, const Chip& chip);
