@@ -34,10 +34,22 @@ def test_batch_norm_matches(device, shape, layout, dtype, training):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_parameters_may_be_absent_or_of_the_inputs_type(device, dtype):
-    x, weight, bias, *_ = operands(device, dtype=dtype, parameters=dtype)
+    x, weight, *_ = operands(device, dtype=dtype, parameters=dtype)
     assert_served_like_pytorch(lambda x: F.batch_norm(x, None, None, training=True), x)
     assert_served_like_pytorch(lambda x, w: F.batch_norm(x, None, None, w, training=True), x, weight)
-    assert_served_like_pytorch(lambda x, b: F.batch_norm(x, None, None, None, b, True), x, bias)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_bias_needs_no_weight(device, dtype):
+    """PyTorch's CUDA kernel shapes the bias's gradient like the weight, so only its CPU has these gradients."""
+    x, bias, *_ = operands(device, dtype=dtype, parameters=dtype)
+    function = lambda x, b: F.batch_norm(x, None, None, None, b, True)  # noqa: E731
+    with served():
+        ours = with_gradients(function, x, bias)
+    assert ours[0].stride() == function(x, bias).stride()
+    for got, want in zip(ours, with_gradients(function, x.cpu().double(), bias.cpu().double()), strict=True):
+        assert got.dtype == dtype
+        assert_close(got, want)
 
 
 @pytest.mark.parametrize(
@@ -52,10 +64,12 @@ def test_parameters_may_be_absent_or_of_the_inputs_type(device, dtype):
 )
 def test_the_compilers_operators_are_served(device, route):
     x, weight, bias, *running = operands(device)
-    function = lambda x, w, b: route(x, w, b, *(v.to(w.dtype, copy=True) for v in running))[0]  # noqa: E731
+    function = lambda x, w, b: route(x, w, b, *(v.to(w, copy=True) for v in running))[0]  # noqa: E731
     with served(2):
         ours = with_gradients(function, x, weight, bias)
-    for got, want in zip(ours, with_gradients(function, x.double(), weight.double(), bias.double()), strict=True):
+    # On a GPU, PyTorch's batch_norm_backward calls cuDNN's training pass even where `update` is false.
+    exact = with_gradients(function, *(tensor.cpu().double() for tensor in (x, weight, bias)))
+    for got, want in zip(ours, exact, strict=True):
         assert_close(got, want)
 
 
