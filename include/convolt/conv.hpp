@@ -24,8 +24,8 @@ struct ConvGeometry {
 
 /// One pass of `y = conv(x, w)`. In a backward pass `y` stands for dy, and the tensor that is written for its gradient.
 ///
-/// Operands: x, w, y, then each D. The pass decides which of the three is written: y, x or w.
-/// `backward_bias` has y and the packed bias gradient alone, and no epilogue.
+/// Operands: x, w, y, then each D, then dbias if there is one. The pass decides which of the three is written: y, x or
+/// w. `backward_bias` has y and the packed bias gradient alone, and no epilogue.
 struct ConvProblem {
   Pass pass = Pass::forward;
   DataType dtype = DataType::f32;
@@ -34,7 +34,8 @@ struct ConvProblem {
   View y;  // (N, K, spatial...)
   ConvGeometry geometry;
   Epilogue epilogue;
-  std::vector<View> d;  // one for each term, with the written tensor's sizes; a stride of 0 broadcasts
+  std::vector<View> d;      // one for each term, with the written tensor's sizes; a stride of 0 broadcasts
+  bool with_dbias = false;  // `backward_weights` also writes the packed bias gradient, which has no epilogue
 
   friend bool operator==(const ConvProblem&, const ConvProblem&) = default;
 };

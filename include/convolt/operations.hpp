@@ -50,6 +50,9 @@ void conv_backward_data(const Tensor& dy, const Tensor& w, const Tensor& dx, con
 void conv_backward_weights(const Tensor& x, const Tensor& dy, const Tensor& dw, const ConvGeometry& geometry = {},
                            const Fusion& fusion = {}, const RunOptions& options = {});
 void conv_backward_bias(const Tensor& dy, const Tensor& dbias, const RunOptions& options = {});
+/// Writes both gradients, from one reading of dy where the kernel allows.
+void conv_backward_parameters(const Tensor& x, const Tensor& dy, const Tensor& dw, const Tensor& dbias,
+                              const ConvGeometry& geometry = {}, const RunOptions& options = {});
 
 /// `c = a * b`, for (..., M, K) by (..., K, N). To transpose an operand, swap its sizes and its strides.
 void gemm(const Tensor& a, const Tensor& b, const Tensor& c, const Fusion& fusion = {}, const RunOptions& options = {});

@@ -29,6 +29,8 @@ class Family {
   virtual Estimate estimate(const FamilyAlgorithm& algorithm) const = 0;
   /// For an algorithm whose estimate names no rule.
   virtual Program build(const FamilyAlgorithm& algorithm) const = 0;
+  /// Whether its kernels write a weight gradient's `dbias` too. If not, the selector adds a pass that does.
+  virtual bool sums_bias() const { return false; }
 };
 
 /// The family, or the rule that keeps it from the problem.

@@ -111,6 +111,8 @@ void add_bias(ConvProblem& problem, DataType dtype, int alignment) {
 }
 
 void check_operation(const ConvProblem& problem) {
+  if (problem.with_dbias && problem.pass != Pass::backward_weights)
+    refuse("dbias: is asked of pass {}, but comes only with a weight gradient", name_of(problem.pass));
   if (problem.pass == Pass::backward_bias) {
     check_rank("dy", problem.y.sizes);
     if (problem.epilogue != Epilogue{} || !problem.d.empty()) refuse("epilogue: is set, but a bias gradient has none");
@@ -121,6 +123,7 @@ void check_operation(const ConvProblem& problem) {
     refuse("{}: is {}, but x, w and the geometry give {}", problem.pass == Pass::forward ? "y" : "dy",
            dims_text(problem.y.sizes), dims_text(sizes));
   }
+  if (problem.with_dbias && problem.x.sizes[1] == 0) refuse("dbias: needs a pass of its own where x has no channels");
   check_epilogue(problem.epilogue, problem.d, written_view(problem).sizes);
 }
 
@@ -139,6 +142,7 @@ std::vector<Operand> operands_of(const ConvProblem& problem) {
     for (const int gradient : {written, 2}) operands[gradient].name.insert(0, 1, 'd');
   }
   append_terms(operands, written, problem.epilogue, problem.d);
+  if (problem.with_dbias) operands.push_back(operands_of(bias_gradient_of(problem)).back());
   return operands;
 }
 
@@ -162,7 +166,7 @@ void identify(const ConvProblem& problem, Identity& identity) {
   const ConvGeometry& geometry = problem.geometry;
   identity(problem.pass, problem.dtype, problem.x, problem.w, problem.y, geometry.stride, geometry.pad,
            geometry.pad_end, geometry.dilation, geometry.output_pad, geometry.groups, geometry.transposed,
-           problem.epilogue, problem.d);
+           problem.epilogue, problem.d, problem.with_dbias);
 }
 
 }  // namespace convolt

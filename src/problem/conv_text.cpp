@@ -77,6 +77,7 @@ std::vector<Problem> read_conv(Words& words, const TextDefaults& line) {
   const Dims x = with_leading({n, c}, input);
   const Dims w = with_leading(geometry.transposed ? Dims{c, k / groups} : Dims{k, c / groups}, filter);
   const Dims y = conv_output_sizes(x, w, geometry);
+  const bool dbias = words.flag("dbias", false);
   std::vector<Problem> problems;
   for (const Pass pass : words.choices<Pass>("pass", {Pass::forward, Pass::backward_data, Pass::backward_weights})) {
     ConvProblem problem{.pass = pass,
@@ -84,7 +85,8 @@ std::vector<Problem> read_conv(Words& words, const TextDefaults& line) {
                         .x = words.view("x", packed(x, line.layout)),
                         .w = words.view("w", packed(w, line.layout)),
                         .y = words.view("y", packed(y, line.layout)),
-                        .geometry = geometry};
+                        .geometry = geometry,
+                        .with_dbias = dbias && pass == Pass::backward_weights};
     problem.epilogue = read_epilogue(words, {written_view(problem), 1, line.dtype}, problem.d);
     problems.emplace_back(std::move(problem));
   }
@@ -94,8 +96,9 @@ std::vector<Problem> read_conv(Words& words, const TextDefaults& line) {
 std::string text_of(const ConvProblem& problem) {
   const std::string layout = std::min(layout_text(problem, Layout::nhwc), layout_text(problem, Layout::nchw),
                                       [](const auto& one, const auto& other) { return one.size() < other.size(); });
-  return fmt::format("{} pass={} dtype={}{}{}", shape_text(problem), name_of(problem.pass), name_of(problem.dtype),
-                     layout, epilogue_text(problem.epilogue, {written_view(problem), 1, problem.dtype}, problem.d));
+  return fmt::format("{} pass={}{} dtype={}{}{}", shape_text(problem), name_of(problem.pass),
+                     problem.with_dbias ? " dbias=1" : "", name_of(problem.dtype), layout,
+                     epilogue_text(problem.epilogue, {written_view(problem), 1, problem.dtype}, problem.d));
 }
 
 }  // namespace convolt

@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "problem/conv.hpp"
+
 namespace convolt {
 namespace {
 
@@ -51,6 +53,7 @@ LoweredConv lower(const ConvProblem& problem) {
     if (axis.taps == 1) axis.dilation = 1;
   }
   for (const View& d : problem.d) conv.d.push_back(lower_tensor(d, 3 + static_cast<int>(conv.d.size())));
+  if (problem.with_dbias && !geometry.transposed) conv.dbias = dbias_operand(problem);
   return conv;
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "convolt/conv.hpp"
 
@@ -44,8 +45,10 @@ struct LoweredConv {
   ConvTensor y;
   Epilogue epilogue;
   std::vector<ConvTensor> d;  // indexed like the written tensor
+  std::optional<int> dbias;   // the operand for the sums of y's channels, if they are wanted
 
   std::int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+  std::int64_t filter_elements() const { return groups * group_outputs * group_inputs * taps(); }
   std::int64_t input_pixels() const { return axes[0].input * axes[1].input * axes[2].input; }
   std::int64_t output_pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
 };

@@ -29,11 +29,6 @@ std::vector<Gradient> usual_gradients(const NormProblem& problem) {
   return gradients({true, problem.residual.has_value(), problem.has_scale, problem.has_bias});
 }
 
-bool read_flag(Words& words, std::string_view key, bool otherwise) {
-  const auto value = words.find(key);
-  return value ? parse_choice(key, *value, spelled("0", "1")) == 1 : otherwise;
-}
-
 void read_mode(Words& words, NormProblem& problem) {
   if (words.first() == "batchnorm") {
     const bool spatial = words.choice("mode", BatchMode::spatial) == BatchMode::spatial;
@@ -103,18 +98,18 @@ std::vector<Problem> read_norm(Words& words, const TextDefaults& line) {
                       .x = words.view("x", usual),
                       .y = words.view("y", usual),
                       .activation = read_activation(words),
-                      .has_scale = read_flag(words, "scale", true),
-                      .has_bias = read_flag(words, "bias", true),
-                      .saves_statistics = read_flag(words, "saved", true),
+                      .has_scale = words.flag("scale", true),
+                      .has_bias = words.flag("bias", true),
+                      .saves_statistics = words.flag("saved", true),
                       .parameter_dtype = words.choice("parameter_dtype", DataType::f32),
                       .running_dtype = words.choice("running_dtype", DataType::f32),
                       .saved_dtype = words.choice("saved_dtype", DataType::f32)};
   read_mode(words, problem);
   const bool grouped = problem.mode == NormMode::group;
-  problem.updates_running = read_flag(words, "running", !grouped);
+  problem.updates_running = words.flag("running", !grouped);
   problem.epsilon = words.real("epsilon", problem.epsilon);
   problem.momentum = words.real("momentum", problem.momentum);
-  if (read_flag(words, "residual", false)) problem.residual = words.view("residual", usual);
+  if (words.flag("residual", false)) problem.residual = words.view("residual", usual);
   for (const Gradient gradient : words.choices("gradients", usual_gradients(problem))) {
     if (gradient == Gradient::dx) problem.dx = words.view("dx", usual);
     if (gradient == Gradient::dresidual) problem.dresidual = words.view("dresidual", usual);

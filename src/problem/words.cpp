@@ -125,6 +125,11 @@ double Words::real(std::string_view key, double otherwise) {
   return find(key) ? parse_real(key, text(key)) : otherwise;
 }
 
+bool Words::flag(std::string_view key, bool otherwise) {
+  const auto value = find(key);
+  return value ? parse_choice(key, *value, spelled("0", "1")) == 1 : otherwise;
+}
+
 Dims Words::dims(std::string_view key, std::optional<Dims> otherwise) {
   return otherwise && !find(key) ? *std::move(otherwise) : parse_dims(key, text(key));
 }

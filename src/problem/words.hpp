@@ -38,6 +38,7 @@ class Words {
   std::string text(std::string_view key);
   std::int64_t integer(std::string_view key, std::optional<std::int64_t> otherwise = {});
   double real(std::string_view key, double otherwise);
+  bool flag(std::string_view key, bool otherwise);
   Dims dims(std::string_view key, std::optional<Dims> otherwise = {});
 
   template <Named Enum>

@@ -23,6 +23,28 @@ void add_axis(Nest& nest, std::int64_t count, const auto& offsets) {
   nest.loops.push_back(loop);
 }
 
+class BiasGradient final : public Definition {
+ public:
+  BiasGradient(const View& dy, const Input& values, bool exact) : dy_(dy), values_(values), exact_(exact) {}
+
+  double cost(int /*operand*/) const override {
+    return static_cast<double>(dy_.count()) / static_cast<double>(dy_.sizes[1]);
+  }
+
+  Expected evaluate(int /*operand*/, const Dims& at) const override {
+    Nest nest{.start = {at[0] * dy_.strides[1]}};
+    for (std::size_t axis = 0; axis < dy_.sizes.size(); ++axis) {
+      if (axis != 1) nest.loops.push_back({dy_.sizes[axis], {dy_.strides[axis]}});
+    }
+    return accumulated(sum_products(values_, {{1}}, std::move(nest)), DataType::f32, exact_);
+  }
+
+ private:
+  const View& dy_;
+  const Input& values_;
+  bool exact_;
+};
+
 /// Tap `t` joins position `o` of the coarse tensor to position `o * stride + t * dilation - pad` of the fine one.
 /// The fine tensor is x, unless the convolution is transposed. The filter is (coarse channel, fine channel, taps...).
 class Convolution final : public Definition {
@@ -37,13 +59,16 @@ class Convolution final : public Definition {
         w_(problem.w),
         fine_operand_(geometry_.transposed ? 2 : 0),
         fine_channels_(fine_.sizes[1] / geometry_.groups),
-        coarse_channels_(coarse_.sizes[1] / geometry_.groups) {}
+        coarse_channels_(coarse_.sizes[1] / geometry_.groups),
+        bias_(problem.y, inputs[2], exact) {}
 
-  double cost(int /*operand*/) const override {
+  double cost(int operand) const override {
+    if (operand == dbias_operand(problem_)) return bias_.cost(operand);
     return work(problem_).flops / 2 / static_cast<double>(written_view(problem_).count());
   }
 
   Expected evaluate(int operand, const Dims& at) const override {
+    if (operand == dbias_operand(problem_)) return bias_.evaluate(operand, at);
     const Sum sum = operand == 1 ? filter_sum(at) : operand == fine_operand_ ? fine_sum(at) : coarse_sum(at);
     return finish(accumulated(sum, problem_.dtype, exact_), problem_.epilogue,
                   [&](std::size_t term) { return inputs_[3 + term][offset_of(problem_.d[term], at)]; });
@@ -106,28 +131,7 @@ class Convolution final : public Definition {
   int fine_operand_;
   std::int64_t fine_channels_;  // in each group
   std::int64_t coarse_channels_;
-};
-
-class BiasGradient final : public Definition {
- public:
-  BiasGradient(const View& dy, const Input& values, bool exact) : dy_(dy), values_(values), exact_(exact) {}
-
-  double cost(int /*operand*/) const override {
-    return static_cast<double>(dy_.count()) / static_cast<double>(dy_.sizes[1]);
-  }
-
-  Expected evaluate(int /*operand*/, const Dims& at) const override {
-    Nest nest{.start = {at[0] * dy_.strides[1]}};
-    for (std::size_t axis = 0; axis < dy_.sizes.size(); ++axis) {
-      if (axis != 1) nest.loops.push_back({dy_.sizes[axis], {dy_.strides[axis]}});
-    }
-    return accumulated(sum_products(values_, {{1}}, std::move(nest)), DataType::f32, exact_);
-  }
-
- private:
-  const View& dy_;
-  const Input& values_;
-  bool exact_;
+  BiasGradient bias_;
 };
 
 }  // namespace

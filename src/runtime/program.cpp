@@ -80,6 +80,24 @@ void check_map_address(const Launch& launch, const void* address) {
   Limits(launch.kernel).multiple("a tensor map's address", reinterpret_cast<std::intptr_t>(address), 16);
 }
 
+void renumber_operands(Program& program, const std::vector<int>& operands) {
+  const auto renumber = [&](Address& address) {
+    if (address.operand != Address::workspace) address.operand = operands[address.operand];
+  };
+  for (auto& step : program.steps) {
+    if (auto* launch = std::get_if<Launch>(&step)) {
+      for (Launch::Pointer& pointer : launch->pointers) renumber(pointer.address);
+      for (Launch::Map& map : launch->maps) renumber(map.address);
+    } else {
+      step = [call = std::get<HostCall>(step), operands](const Bindings& bindings) {
+        std::vector<const void*> own;
+        for (const int operand : operands) own.push_back(bindings.operands[operand]);
+        call({own, bindings.workspace});
+      };
+    }
+  }
+}
+
 std::vector<Kernel> kernels_of(const Program& program) {
   std::vector<Kernel> kernels;
   for (const auto& step : program.steps) {

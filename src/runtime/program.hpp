@@ -140,6 +140,9 @@ struct Program {
   std::vector<std::variant<Launch, HostCall>> steps;
 };
 
+/// Makes a program take `operands[i]` wherever it took operand `i`, so that it can be part of a larger one.
+void renumber_operands(Program& program, const std::vector<int>& operands);
+
 /// The kernels that a program launches, in order.
 std::vector<Kernel> kernels_of(const Program& program);
 

@@ -9,6 +9,7 @@
 
 #include "families/family.hpp"
 #include "problem/checks.hpp"
+#include "problem/conv.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/compiler.hpp"
 #include "runtime/log.hpp"
@@ -29,17 +30,37 @@ bool has_compiler(Target target) try { return make_gpu_compiler(target) != nullp
   return false;
 }
 
+/// The bias gradient that a problem asks for, as a pass of its own.
+std::optional<Choice> bias_pass_of(const Problem& problem, const Chip& chip, std::size_t workspace_limit) {
+  const auto* conv = std::get_if<ConvProblem>(&problem);
+  if (conv == nullptr || !conv->with_dbias) return std::nullopt;
+  Choice choice = choose(bias_gradient_of(*conv), chip, {workspace_limit});
+  renumber_operands(choice.program, {2, dbias_operand(*conv)});
+  return choice;
+}
+
 /// One family, opened on one problem.
 template <class FamilyAlgorithm>
 class Offer {
  public:
-  Offer(const Problem& problem, const Signature& signature, const Chip& chip)
-      : signature_(signature), opened_(open_family<FamilyAlgorithm>(problem, signature, chip)) {}
+  Offer(const Problem& problem, const Signature& signature, const Chip& chip, const std::optional<Choice>& bias_pass)
+      : signature_(signature), opened_(open_family<FamilyAlgorithm>(problem, signature, chip)), bias_pass_(bias_pass) {}
 
   Estimate estimate(const FamilyAlgorithm& algorithm) const {
     if (const Rule* rule = std::get_if<Rule>(&opened_)) return {.broken = *rule};
     if (const Rule rule = broken_rule(signature_, algorithm)) return {.broken = rule};
-    return family().estimate(algorithm);
+    Estimate cost = family().estimate(algorithm);
+    if (needs_bias_pass()) {
+      cost.microseconds += bias_pass_->candidate.estimated_microseconds;
+      cost.workspace = std::max(cost.workspace, bias_pass_->candidate.workspace);
+    }
+    return cost;
+  }
+
+  Program build(const FamilyAlgorithm& algorithm) const {
+    Program program = family().build(algorithm);
+    if (needs_bias_pass()) program.steps.append_range(bias_pass_->program.steps);
+    return program;
   }
 
   void add_to(Ranking& ranking) const {
@@ -57,9 +78,10 @@ class Offer {
     }
   }
 
-  const Family<FamilyAlgorithm>& family() const { return *std::get<1>(opened_); }
-
  private:
+  const Family<FamilyAlgorithm>& family() const { return *std::get<1>(opened_); }
+  bool needs_bias_pass() const { return bias_pass_ && !family().sums_bias(); }
+
   static void count_refusal(std::vector<Refusal>& refusals, const Rule& rule) {
     auto same = std::ranges::find_if(refusals, [&](const Refusal& refusal) {
       return refusal.family == FamilyAlgorithm::family && refusal.rule.text() == rule.text();
@@ -70,6 +92,7 @@ class Offer {
 
   const Signature& signature_;
   Opened<FamilyAlgorithm> opened_;
+  const std::optional<Choice>& bias_pass_;
 };
 
 template <class List>
@@ -79,11 +102,12 @@ class Offers;
 template <class... FamilyAlgorithms>
 class Offers<std::variant<FamilyAlgorithms...>> {
  public:
-  Offers(const Problem& problem, const Chip& chip)
+  Offers(const Problem& problem, const Chip& chip, std::size_t workspace_limit = PlanOptions().workspace_limit)
       : problem_(problem),
         chip_(chip),
         signature_(signature_of(problem, chip.target)),
-        offers_(Offer<FamilyAlgorithms>(problem, signature_, chip)...) {}
+        bias_pass_(bias_pass_of(problem, chip, workspace_limit)),
+        offers_(Offer<FamilyAlgorithms>(problem, signature_, chip, bias_pass_)...) {}
 
   Ranking ranking() const {
     Ranking ranking;
@@ -105,7 +129,7 @@ class Offers<std::variant<FamilyAlgorithms...>> {
   }
 
   Choice build(const Candidate& candidate, Chooser chooser) const {
-    const auto program = [&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).family().build(one); };
+    const auto program = [&]<class One>(const One& one) { return std::get<Offer<One>>(offers_).build(one); };
     return {candidate, chooser, std::visit(program, candidate.algorithm)};
   }
 
@@ -150,6 +174,7 @@ class Offers<std::variant<FamilyAlgorithms...>> {
   const Problem& problem_;
   const Chip& chip_;
   Signature signature_;
+  std::optional<Choice> bias_pass_;
   std::tuple<Offer<FamilyAlgorithms>...> offers_;
 };
 
@@ -171,7 +196,7 @@ Ranking rank(const Problem& problem, const Device& device) { return rank(problem
 Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& options) {
   validate(problem);
   if (writes_nothing(problem)) return {};
-  const Offers<Algorithm> offers(problem, chip);
+  const Offers<Algorithm> offers(problem, chip, options.workspace_limit);
 
   if (options.algorithm)
     return offers.build(offers.assess(*options.algorithm, options.workspace_limit), Chooser::caller);
@@ -202,7 +227,7 @@ Choice choose(const Problem& problem, const Chip& chip, const PlanOptions& optio
 
 std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss,
                                      std::size_t workspace_limit) {
-  const Offers<Algorithm> offers(problem, chip);
+  const Offers<Algorithm> offers(problem, chip, workspace_limit);
   return offers.stocked(offers.ranking(), stock, loss, workspace_limit);
 }
 

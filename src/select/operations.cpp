@@ -147,6 +147,19 @@ void conv_backward_bias(const Tensor& dy, const Tensor& dbias, const RunOptions&
   run(ConvProblem{.pass = Pass::backward_bias, .dtype = dy.dtype, .y = dy.view()}, std::array{dy, dbias}, options);
 }
 
+void conv_backward_parameters(const Tensor& x, const Tensor& dy, const Tensor& dw, const Tensor& dbias,
+                              const ConvGeometry& geometry, const RunOptions& options) {
+  const std::vector tensors{x, dw, dy, dbias};
+  run(ConvProblem{.pass = Pass::backward_weights,
+                  .dtype = product_type(tensors),
+                  .x = x.view(),
+                  .w = dw.view(),
+                  .y = dy.view(),
+                  .geometry = geometry,
+                  .with_dbias = true},
+      tensors, options);
+}
+
 void gemm(const Tensor& a, const Tensor& b, const Tensor& c, const Fusion& fusion, const RunOptions& options) {
   // An einsum would broadcast a K of 1, where a product of matrices must not.
   if (a.sizes.size() < 2 || b.sizes.size() < 2 || a.sizes.back() != b.sizes[b.sizes.size() - 2]) {

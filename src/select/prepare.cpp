@@ -22,9 +22,10 @@ std::vector<Problem> gradients_of(ConvProblem conv) {
   conv.epilogue = {};
   conv.d.clear();
   std::vector<Problem> gradients;
-  for (const Pass pass : {Pass::backward_data, Pass::backward_weights, Pass::backward_bias}) {
+  for (const Pass pass : {Pass::backward_data, Pass::backward_weights}) {
     conv.pass = pass;
-    if (pass != Pass::backward_bias || biased) gradients.emplace_back(conv);
+    conv.with_dbias = biased && pass == Pass::backward_weights;
+    gradients.emplace_back(conv);
   }
   return gradients;
 }

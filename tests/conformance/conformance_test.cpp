@@ -140,6 +140,16 @@ TEST_P(Conformance, EpiloguesAreRightInPlaceToo) {
   });
 }
 
+TEST_P(Conformance, WeightGradientsBringTheirBiasGradients) {
+  expect_right_on_layers(trials(6), [&](Layer& layer) {
+    layer.pass = Pass::backward_weights;
+    layer.with_dbias = true;
+    layer.views = random.one_in(4);
+    layer.mixed = random.one_in(4);
+    return CheckOptions{};
+  });
+}
+
 TEST_P(Conformance, NoWorkspaceIsEnough) {
   Trials without = trials(4);
   without.workspace_limit = 0;

@@ -48,6 +48,10 @@ TEST_F(Operations, ConvolveAndGiveEachGradient) {
   EXPECT_THAT(values(dx), ElementsAre(10, 1, 20, 2));
   EXPECT_THAT(values(dw), ElementsAre(7, 10));
   EXPECT_THAT(values(dbias), ElementsAre(3));
+
+  conv_backward_parameters(x, tensor({1, 1, 3}, {0, 5, 1}), dw, dbias);
+  EXPECT_THAT(values(dw), ElementsAre(13, 19));
+  EXPECT_THAT(values(dbias), ElementsAre(6));
 }
 
 TEST_F(Operations, ATransposedConvolutionSpreadsItsInput) {

@@ -79,7 +79,11 @@ ConvProblem random_problem(Random& random, const Layer& layer, double most) {
   const std::int64_t k = geometry.groups * layer.group_outputs;
   const Dims w =
       with_leading(geometry.transposed ? Dims{c, layer.group_outputs} : Dims{k, layer.group_inputs}, layer.filter);
-  ConvProblem problem{.pass = layer.pass, .dtype = layer.dtype, .w = packed(w, layer.layout), .geometry = geometry};
+  ConvProblem problem{.pass = layer.pass,
+                      .dtype = layer.dtype,
+                      .w = packed(w, layer.layout),
+                      .geometry = geometry,
+                      .with_dbias = layer.with_dbias};
   const Layout y_layout = (layer.layout == Layout::nhwc) != layer.mixed ? Layout::nhwc : Layout::nchw;
   for (std::int64_t longest = std::array{700, 70, 20}[layer.filter.size() - 1];; longest = longest * 2 / 3) {
     const std::int64_t batch = longest == 0 ? 1 : random.pick({1, 1, 2, 3, 5});

@@ -15,6 +15,7 @@ struct Layer {
   std::int64_t group_outputs = 1;
   Dims filter;
   ConvGeometry geometry;
+  bool with_dbias = false;
   std::string epilogue;  // its keys
   bool views = false;    // whether tensors get gaps, other orders of axes, broadcasts and poor alignment
 };

@@ -152,6 +152,15 @@ CopyWork copy_work(const WindowProblem& problem, const WindowProblem::Side& tens
   return work;
 }
 
+/// Counted from the kernel's source, and not fitted.
+CopyWork channel_sums_work(const tile::WindowShape& shape, const Chip& chip) {
+  const tile::ChannelSumsShape sums = shape.channel_sums();
+  const double lanes = chip.target.wave_size();
+  const double loads = sums.units * (shape.output.planar ? shape.output.lines() : shape.output.pixels()) / lanes;
+  return {.instructions = loads * (3 + 2 * sums.vector) + 12 * sums.cells() / lanes,
+          .shared_clocks = loads * ceil_div(sums.vector * shape.output.element(), 4)};
+}
+
 }  // namespace
 
 double atom_clocks(const Chip& chip, double atoms) {
@@ -182,6 +191,7 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   CopyWork copies{.instructions = tile_instructions * waves};
   copies.add(in, planes);
   copies.add(out, shape.depth.phases);
+  if (conv.dbias) copies.add(channel_sums_work(shape, chip), 1);
   const double cache = copies.cache_bytes / cache_bytes_per_clock;
   const double throughput = overlapped({(copies.instructions + arithmetic.instructions) / instructions_per_clock,
                                         shared_weight * (copies.shared_clocks + arithmetic.shared_clocks),

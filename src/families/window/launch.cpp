@@ -51,16 +51,27 @@ TensorMapSpec map_of(const tile::BoxShape& box, const tile::TensorArguments& ten
   return map;
 }
 
-Launch add_partial_sums(const LoweredConv& conv, std::int64_t parts, const Chip& chip) {
-  const std::int64_t count = conv.groups * conv.group_outputs * conv.group_inputs * conv.taps();
+/// The bias gradient's partial sums follow the filter's.
+Address bias_sums_of(const LoweredConv& conv, const WindowGrid& grid) {
+  return {Address::workspace, grid.partial_sums * conv.filter_elements() * std::int64_t{sizeof(float)}};
+}
+
+Launch add_partial_sums(const LoweredConv& conv, const WindowGrid& grid, const Chip& chip) {
+  const std::int64_t parts = grid.partial_sums;
+  const std::int64_t count = conv.filter_elements();
   tile::PartialSumsShape shape{.dtype = storage_of(conv.dtype), .lanes = 1, .epilogue = shape_of(conv.epilogue)};
   const std::int64_t threads_wanted = std::int64_t{chip.multiprocessors} * chip.threads_per_multiprocessor / 2;
   while (shape.lanes < 64 && shape.lanes * 8 < parts && shape.lanes * count < threads_wanted) shape.lanes *= 4;
 
   ArgumentPack<tile::PartialSumsArguments> pack;
-  pack.bind(pack->partial_sums, {.operand = Address::workspace});
-  pack->parts = static_cast<int>(parts);
-  pack->count = static_cast<int>(count);
+  pack->of_filter = {.parts = static_cast<int>(parts), .count = static_cast<int>(count)};
+  pack.bind(pack->of_filter.sums, {.operand = Address::workspace});
+  if (conv.dbias) {
+    pack->of_bias = {.parts = static_cast<int>(grid.parts),
+                     .count = static_cast<int>(conv.groups * conv.group_outputs)};
+    pack.bind(pack->of_bias.sums, bias_sums_of(conv, grid));
+    pack.bind(pack->bias, {*conv.dbias});
+  }
   pack->channels = Divider::by(conv.group_inputs);
   pack->columns = Divider::by(conv.axes[2].taps);
   pack->rows = Divider::by(conv.axes[1].taps);
@@ -70,7 +81,7 @@ Launch add_partial_sums(const LoweredConv& conv, std::int64_t parts, const Chip&
                       .header = "families/window/partial_sums.cuh",
                       .type = "AddPartialSums<" + constant_source("PartialSumsShape", shape) + ">",
                       .threads = shape.threads},
-                     tile::ceil_div(count, shape.elements()), shape.threads * sizeof(float));
+                     tile::ceil_div(count + pack->of_bias.count, shape.elements()), shape.threads * sizeof(float));
 }
 
 }  // namespace
@@ -92,6 +103,10 @@ Program WindowProblem::build(const tile::WindowShape& shape, const Footprint& fo
   if (weight_gradient()) pack.bind(pack->partial_sums, {.operand = Address::workspace});
 
   const WindowGrid blocks = grid(shape, footprint);
+  if (conv_.dbias) {
+    pack.bind(pack->bias_sums, bias_sums_of(conv_, blocks));
+    pack->bias_sums_at = shared_bytes(shape, footprint) - shape.channel_sums().bytes();
+  }
   pack->output_sizes = place_of(output_.channels, output_.sizes, conv_.batch);
   pack->start = start();
   pack->channel_blocks = Divider::by(blocks.channel_blocks);
@@ -103,8 +118,8 @@ Program WindowProblem::build(const tile::WindowShape& shape, const Footprint& fo
 
   kernel.threads = shape.threads;
   kernel.resident_blocks = blocks.resident_blocks;
-  Program program{{pack.launch(std::move(kernel), blocks.blocks(), footprint.shared_bytes)}};
-  if (weight_gradient()) program.steps.emplace_back(add_partial_sums(conv_, blocks.partial_sums, chip_));
+  Program program{{pack.launch(std::move(kernel), blocks.blocks(), shared_bytes(shape, footprint))}};
+  if (weight_gradient()) program.steps.emplace_back(add_partial_sums(conv_, blocks, chip_));
   return program;
 }
 

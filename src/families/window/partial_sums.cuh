@@ -1,4 +1,4 @@
-// Adds the parts of a weight gradient in a fixed order, and finishes it.
+// Adds the parts of a weight gradient, and of its bias gradient, in a fixed order, and finishes them.
 #pragma once
 
 #include "families/window/partial_sums_shape.cuh"
@@ -14,17 +14,19 @@ struct AddPartialSums {
     constexpr int batch = 8;
     const int lane = thread_index() / shape.elements();
     int index = block_index() * shape.elements() + thread_index() % shape.elements();
-    const bool valid = index < arguments.count;
+    const bool of_bias = index >= arguments.of_filter.count;
+    const Parts parts = of_bias ? arguments.of_bias : arguments.of_filter;
+    index -= of_bias ? arguments.of_filter.count : 0;
+    const bool valid = index < parts.count;
     allow_next_kernel();
 
     float sum = 0;
-    for (int first = lane; valid && first < arguments.parts; first += batch * shape.lanes) {
+    for (int first = lane; valid && first < parts.parts; first += batch * shape.lanes) {
       float values[batch];
       CONVOLT_UNROLL
       for (int turn = 0; turn < batch; ++turn) {
         const i64 part = first + turn * shape.lanes;
-        values[turn] =
-            part < arguments.parts ? load<float>(arguments.partial_sums + part * arguments.count + index) : 0;
+        values[turn] = part < parts.parts ? load<float>(parts.sums + part * parts.count + index) : 0;
       }
       CONVOLT_UNROLL
       for (int turn = 0; turn < batch; ++turn) sum += values[turn];
@@ -36,6 +38,7 @@ struct AddPartialSums {
     if (lane > 0 || !valid) return;
     CONVOLT_UNROLL
     for (int other = 1; other < shape.lanes; ++other) sum += load<float>(sums + other * shape.elements());
+    if (of_bias) return store(arguments.bias + i64{index} * size_of(shape.dtype), narrow<shape.dtype>(sum));
 
     const Place at{arguments.channels.take_digit(index), arguments.columns.take_digit(index),
                    arguments.rows.take_digit(index), arguments.planes.take_digit(index), index};

@@ -16,10 +16,16 @@ struct PartialSumsShape {
   constexpr int elements() const { return threads / lanes; }
 };
 
-struct PartialSumsArguments {
-  const float* partial_sums;  // (part, K, taps, C of a group)
+struct Parts {
+  const float* sums;  // (part, element)
   int parts;
-  int count;  // elements of the filter
+  int count;  // of elements
+};
+
+struct PartialSumsArguments {
+  Parts of_filter;  // whose elements are (K, taps, C of a group)
+  Parts of_bias;    // has none unless its gradient is wanted
+  u8* bias;
   Divider channels;
   Divider columns;
   Divider rows;

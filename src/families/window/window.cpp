@@ -286,13 +286,19 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
   return shape;
 }
 
+int WindowProblem::shared_bytes(const tile::WindowShape& shape, const Footprint& footprint) const {
+  return conv_.dbias ? tile::round_up(footprint.shared_bytes, 16) + shape.channel_sums().bytes()
+                     : footprint.shared_bytes;
+}
+
 WindowGrid WindowProblem::grid(const tile::WindowShape& shape, const Footprint& footprint) const {
   const auto along = [&](int index, const tile::WindowAxis& axis) {
     return ceil_div(output_.sizes[index], axis.positions * axis.phases * axis.interleave) * axis.interleave;
   };
-  WindowGrid grid{.tiles_along = {along(depth, shape.depth), along(height, shape.height), along(width, shape.width)},
-                  .channel_blocks = ceil_div(conv_.groups * output_.group_channels, shape.output.channels()),
-                  .resident_blocks = chip_.resident_blocks(shape.threads, footprint.shared_bytes, footprint.registers)};
+  WindowGrid grid{
+      .tiles_along = {along(depth, shape.depth), along(height, shape.height), along(width, shape.width)},
+      .channel_blocks = ceil_div(conv_.groups * output_.group_channels, shape.output.channels()),
+      .resident_blocks = chip_.resident_blocks(shape.threads, shared_bytes(shape, footprint), footprint.registers)};
   grid.tiles =
       ceil_div(conv_.batch, shape.input.images) * grid.tiles_along[0] * grid.tiles_along[1] * grid.tiles_along[2];
   // Blocks stay for the whole kernel, unless there are so many blocks of channels that this would leave places empty.
@@ -309,10 +315,10 @@ Rule WindowProblem::broken_rule(const WindowTile& tile, const tile::WindowShape&
     return std::int64_t{box.images} * box.rows * box.runs() * box.pitch;
   };
   const std::int64_t ring = bytes(shape.input) * shape.depth.reach() + bytes(shape.output);
-  if (std::max<std::int64_t>(ring, footprint.shared_bytes) > chip_.target.shared_memory())
+  if (ring > chip_.target.shared_memory() || shared_bytes(shape, footprint) > chip_.target.shared_memory())
     return "the tile must fit in shared memory";
   if (footprint.registers > 255 ||
-      chip_.resident_blocks(shape.threads, footprint.shared_bytes, footprint.registers) == 0) {
+      chip_.resident_blocks(shape.threads, shared_bytes(shape, footprint), footprint.registers) == 0) {
     return "the sums must fit in registers";
   }
   if (shape.transposes_input() && tile.prefetch == 0) return "a transposed input must be prefetched";
@@ -329,7 +335,8 @@ Rule WindowProblem::broken_rule(const WindowTile& tile, const tile::WindowShape&
 
 std::size_t WindowProblem::workspace(const WindowGrid& grid) const {
   if (!weight_gradient()) return 0;
-  return grid.partial_sums * conv_.groups * conv_.group_outputs * conv_.group_inputs * conv_.taps() * sizeof(float);
+  return (grid.partial_sums * conv_.filter_elements() + (conv_.dbias ? grid.parts * output_.channels : 0)) *
+         sizeof(float);
 }
 
 tile::Place WindowProblem::start() const {

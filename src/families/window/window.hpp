@@ -97,6 +97,8 @@ class WindowProblem {
     bool tight = false;    // the kernel lays a planar box out itself, so the copy engine cannot
   };
 
+  /// The kernel's own, and then the sums of the bias gradient.
+  int shared_bytes(const tile::WindowShape& shape, const Footprint& footprint) const;
   bool suits_tma(const Side& side) const;
   int aligned_bytes(const Side& side, std::int64_t length) const;
   tile::BoxShape raw_box(const tile::BoxShape& box, const Side& side, const Travel& travel) const;

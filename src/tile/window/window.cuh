@@ -4,6 +4,7 @@
 
 #include "tile/epilogue.cuh"
 #include "tile/window/box.cuh"
+#include "tile/window/channel_sums.cuh"
 #include "tile/window/transpose.cuh"
 #include "tile/window/window_shape.cuh"
 
@@ -56,11 +57,17 @@ class Window {
 
   /// Weight gradient. `accumulate(dy)` sees each tile. A kernel may go over its tiles more than once.
   CONVOLT_INLINE void consume(auto&& accumulate) {
+    const auto bias = [&] { return ChannelSums<shape>(shared_memory() + arguments_.bias_sums_at); };
+    if (arguments_.bias_sums != nullptr) bias().clear();
     walk([] {},
          [&] {
            accumulate(output_box(current_ - begin_));
+           if (arguments_.bias_sums != nullptr) bias().add(output_box(current_ - begin_));
            sync_block();
          });
+    if (arguments_.bias_sums == nullptr) return;
+    bias().finish(arguments_.bias_sums + i64{part_} * arguments_.output_sizes.channel + output_channel_,
+                  output_channels());
   }
 
   static CONVOLT_INLINE u8* zeros() { return shared_memory() + shape.zeros_at(); }

@@ -67,6 +67,19 @@ struct FilterShape {
   constexpr int count() const { return outputs * inputs * taps(); }
 };
 
+/// How threads share the adding up of dy's channels. A line is a pixel, or a row of a planar box. A cell is one unit of
+/// every `lanes`-th line.
+struct ChannelSumsShape {
+  int vector;    // elements of a unit
+  int channels;  // that they belong to
+  int in_run;    // units that lie side by side
+  int units;     // of a line
+  int lanes;
+
+  constexpr u32 cells() const { return units * lanes; }
+  constexpr int bytes() const { return units * lanes * channels * 4; }
+};
+
 struct WindowShape {
   WindowAxis depth;  // a tile has one position in depth, and a block walks along it
   WindowAxis height;
@@ -113,6 +126,13 @@ struct WindowShape {
     return transposes_input() ? max(1, prefetch) + !transposes_output() : prefetch + 1;
   }
 
+  constexpr ChannelSumsShape channel_sums() const {
+    const int run = output.planar ? width.positions : output.width();
+    const int vector = min(run & -run, output.planar ? output.pack() : 4 / output.element());
+    const int units = run / vector * (output.planar ? output.width() : 1);
+    return {vector, output.planar ? 1 : vector, run / vector, units, max(threads / units, 1)};
+  }
+
   // Shared memory: barriers, 16 bytes of zeros, the raw rings, what is transposed, then whatever the
   // kernel adds.
   constexpr int zeros_at() const { return round_up(8 * input_slots(), 16); }
@@ -130,6 +150,8 @@ struct WindowArguments {
   TensorArguments output;
   TensorArguments filter;
   float* partial_sums;  // weight gradient: (part, K, taps, C of a group)
+  float* bias_sums;     // (part, K); null unless the bias gradient is wanted too
+  int bias_sums_at;     // in shared memory
   Place output_sizes;   // `output` may be flattened; these never are
   Place start;          // of the first tile's window in the input
   Divider channel_blocks;

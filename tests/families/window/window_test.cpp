@@ -5,6 +5,7 @@
 #include <set>
 
 #include "convolt/text.hpp"
+#include "runtime/backend.hpp"
 #include "select/fields.hpp"
 #include "support/conformance.hpp"
 
@@ -31,6 +32,19 @@ class Window : public testing::TestWithParam<std::string> {
 TEST_P(Window, GroupsNeedNotFillTheLastMerge) {
   expect_right("conv n=2 c=20 k=20 groups=5 input=9x11 filter=3 pad=1 dtype=bf16", "patch merged_groups=2");
   expect_right("conv n=2 c=13 k=26 groups=13 input=9x11 filter=3 stride=2 pad=1 dtype=f16 pass=fwd", "patch");
+}
+
+TEST_P(Window, ABiasGradientNeedsNoPassOfItsOwn) {
+  const std::string both = " filter=3 pad=1 dtype=bf16 pass=wrw dbias=1";
+  const std::string depthwise = "conv n=3 c=20 k=20 groups=20 input=9x23" + both;
+  expect_right("conv n=3 c=15 k=15 groups=5 input=9x11" + both, "patch", {.data = Data::integer});
+  expect_right(depthwise, "depthwise", {.data = Data::integer});
+  expect_right(depthwise + " layout=nchw", "banded", {.non_finite = 0});
+  const Chip& chip = backend(parse_device(GetParam())).chip();
+  const Problem plain = parse_problem(depthwise.substr(0, depthwise.rfind(' ')));
+  const Choice alone = choose(plain, chip);
+  EXPECT_EQ(choose(parse_problem(depthwise), chip, {.algorithm = alone.candidate.algorithm}).program.steps.size(),
+            alone.program.steps.size());
 }
 
 TEST_P(Window, FewChannelsAreFoldedAndTheirPhasesPacked) {

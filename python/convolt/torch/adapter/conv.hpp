@@ -100,14 +100,17 @@ inline void conv_backward(Call& call) {
     problem.x = packed(forward.x.sizes, layout);
     call.step(problem, {call.result(0, problem.x, x.type()), w.slot, dy.slot});
   }
+  const auto dbias = [&, &forward = forward] { return call.result(2, packed({forward.y.sizes[1]}), x.type()); };
   if (wanted[1]) {
     ConvProblem problem = pass(Pass::backward_weights);
     problem.w = packed(forward.w.sizes, layout);
-    call.step(problem, {x.slot, call.result(1, problem.w, x.type()), dy.slot});
-  }
-  if (wanted[2]) {
+    problem.with_dbias = wanted[2];
+    std::vector<Slot> slots{x.slot, call.result(1, problem.w, x.type()), dy.slot};
+    if (wanted[2]) slots.push_back(dbias());
+    call.step(problem, slots);
+  } else if (wanted[2]) {
     if (dy.view().sizes != forward.y.sizes) throw InvalidArgument("grad_output: must have the sizes of the output");
-    call.step(pass(Pass::backward_bias), {dy.slot, call.result(2, packed({forward.y.sizes[1]}), x.type())});
+    call.step(pass(Pass::backward_bias), {dy.slot, dbias()});
   }
 }
 
