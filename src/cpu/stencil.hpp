@@ -1,4 +1,4 @@
-// The direct way to a channels-last depthwise convolution, whose few products cannot pay for tables and blocks.
+// The direct way to a depthwise convolution, whose few products cannot pay for tables and blocks.
 #pragma once
 
 #include "convolt/algorithms/cpu.hpp"

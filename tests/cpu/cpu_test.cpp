@@ -72,7 +72,7 @@ TEST_P(EachInstructionSet, DepthwiseStencilsAreRight) {
   int stencils = 0;
   for (int index = 0; index < scaled(150); ++index) {
     Layer layer = random_layer(random, index);
-    layer.layout = Layout::nhwc;
+    layer.mixed = random.one_in(8);
     layer.group_inputs = layer.group_outputs = 1;
     layer.geometry.groups = random.pick({16, 17, 24, 47, 330});
     layer.views = random.one_in(4);

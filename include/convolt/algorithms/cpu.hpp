@@ -22,7 +22,7 @@ struct CpuAlgorithm {
   bool swapped = false;  // the two inputs trade places, and so do rows and columns
   int block_kib = 512;   // what one thread works on at a time
   int splits = 1;        // parts of the reduction that are summed apart, in the workspace
-  bool direct = false;   // a channels-last depthwise stencil, which heeds only the instructions and the splits
+  bool direct = false;   // a depthwise stencil, which heeds only the instructions and the splits
 
   /// Calls `visit(name, field)` for each field. Descriptions and tuning records are made from this.
   static constexpr void fields(auto& self, auto&& visit) {
