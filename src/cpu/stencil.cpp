@@ -23,8 +23,8 @@ Rule broken_rule(const LoweredConv& conv, const Kernels& kernels) {
     return "a stencil needs a block of depthwise groups";
   }
   if (!lies_as_wanted(conv) && image_pixels(conv) > most_staged_pixels) return "a large image must be channels-last";
-  const auto by_channel = [](const ConvTensor& d) { return d.outer == 0 && d.spatial == decltype(d.spatial){}; };
-  if (conv.pass == Pass::backward_weights ? conv.epilogue != Epilogue{} : !std::ranges::all_of(conv.d, by_channel)) {
+  const bool by_channel = std::ranges::all_of(conv.d, &ConvTensor::varies_with_channel_alone);
+  if (conv.pass == Pass::backward_weights ? conv.epilogue != Epilogue{} : !by_channel) {
     return "a stencil's epilogue may vary only with the channel";
   }
   return {};

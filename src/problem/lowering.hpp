@@ -29,6 +29,8 @@ struct ConvTensor {
   std::int64_t channel = 0;               // for the filter, of C within a group
   std::array<std::int64_t, 3> spatial{};  // depth, height, width
   int alignment = 16;
+
+  bool varies_with_channel_alone() const { return outer == 0 && spatial == decltype(spatial){}; }
 };
 
 /// A transposed convolution has traded x for y, and forward for backward data.

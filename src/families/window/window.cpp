@@ -19,8 +19,6 @@ constexpr int width = 2;
 /// Index arithmetic inside a kernel is in 32 bits; addresses are in 64.
 constexpr std::int64_t largest_index = std::int64_t{1} << 30;
 
-bool varies_with_channel_alone(const ConvTensor& d) { return d.outer == 0 && d.spatial == decltype(d.spatial){}; }
-
 /// With a single row there is nothing for a thread's set-up to be shared over, so the images take the place of rows.
 LoweredConv with_images_as_rows(LoweredConv conv) {
   const auto is_unit = [](const ConvAxis& axis) {
@@ -280,7 +278,7 @@ tile::WindowShape WindowProblem::shape(const WindowTile& tile, const BlockChanne
   if (!weight_gradient()) {
     shape.epilogue = shape_of(conv_.epilogue);
     for (int term = 0; term < std::ssize(conv_.d); ++term) {
-      shape.per_channel_terms |= static_cast<int>(varies_with_channel_alone(conv_.d[term])) << term;
+      shape.per_channel_terms |= static_cast<int>(conv_.d[term].varies_with_channel_alone()) << term;
     }
   }
   return shape;

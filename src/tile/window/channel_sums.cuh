@@ -6,7 +6,7 @@
 
 namespace convolt::tile {
 
-/// Each thread keeps its sums in shared memory, so the kernel around it loses no register.
+/// Each thread keeps its sums in shared memory, so none holds a register from one tile to the next.
 template <WindowShape shape>
 class ChannelSums {
  public:
