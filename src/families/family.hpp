@@ -15,6 +15,7 @@ struct Estimate {
   Rule broken;  // a rule that depends on sizes or strides; if set, the rest means nothing
   double microseconds = 0;
   std::size_t workspace = 0;  // bytes
+  bool sums_bias = false;     // it writes a weight gradient's `dbias` too; if not, the selector adds a pass that does
 };
 
 /// One family's view of one valid problem, with a non-empty output, on one chip.
@@ -29,8 +30,6 @@ class Family {
   virtual Estimate estimate(const FamilyAlgorithm& algorithm) const = 0;
   /// For an algorithm whose estimate names no rule.
   virtual Program build(const FamilyAlgorithm& algorithm) const = 0;
-  /// Whether its kernels write a weight gradient's `dbias` too. If not, the selector adds a pass that does.
-  virtual bool sums_bias() const { return false; }
 };
 
 /// The family, or the rule that keeps it from the problem.

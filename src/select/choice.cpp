@@ -50,7 +50,7 @@ class Offer {
     if (const Rule* rule = std::get_if<Rule>(&opened_)) return {.broken = *rule};
     if (const Rule rule = broken_rule(signature_, algorithm)) return {.broken = rule};
     Estimate cost = family().estimate(algorithm);
-    if (needs_bias_pass()) {
+    if (bias_pass_ && !cost.sums_bias) {
       cost.microseconds += bias_pass_->candidate.estimated_microseconds;
       cost.workspace = std::max(cost.workspace, bias_pass_->candidate.workspace);
     }
@@ -59,7 +59,7 @@ class Offer {
 
   Program build(const FamilyAlgorithm& algorithm) const {
     Program program = family().build(algorithm);
-    if (needs_bias_pass()) program.steps.append_range(bias_pass_->program.steps);
+    if (bias_pass_ && !family().estimate(algorithm).sums_bias) program.steps.append_range(bias_pass_->program.steps);
     return program;
   }
 
@@ -80,7 +80,6 @@ class Offer {
 
  private:
   const Family<FamilyAlgorithm>& family() const { return *std::get<1>(opened_); }
-  bool needs_bias_pass() const { return bias_pass_ && !family().sums_bias(); }
 
   static void count_refusal(std::vector<Refusal>& refusals, const Rule& rule) {
     auto same = std::ranges::find_if(refusals, [&](const Refusal& refusal) {

@@ -37,6 +37,7 @@ struct GemmAlgorithm {
 
   // Hopper's; they take as many stages as fit.
   Gather gather = Gather::box;
+  bool sums_bias = false;  // where a weight gradient is asked for `dbias` too, take it from the same tiles if possible
 
   Repack repack_a = Repack::none;
   Repack repack_b = Repack::none;
@@ -58,6 +59,7 @@ struct GemmAlgorithm {
       visit("general", self.general);
     } else {
       visit("gather", self.gather);
+      visit("sums_bias", self.sums_bias);
     }
     visit("repack_a", self.repack_a);
     visit("repack_b", self.repack_b);

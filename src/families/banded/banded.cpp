@@ -71,8 +71,6 @@ class BandedFamily final : public Family<BandedAlgorithm> {
                                    constant_source("BandedShape", shape) + ">"});
   }
 
-  bool sums_bias() const override { return problem_.conv().dbias.has_value(); }
-
  private:
   BandedShape shape_of(const BandedAlgorithm& algorithm) const {
     const BoxChannels side{.channels = algorithm.channels, .width = algorithm.channels, .planar = true};

@@ -65,8 +65,6 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
                            .type = kernel + constant_source("DepthwiseShape", shape) + ">"});
   }
 
-  bool sums_bias() const override { return problem_.conv().dbias.has_value(); }
-
  private:
   /// The blocks of pixels that are worth a thread's registers.
   std::vector<DepthwiseAlgorithm> jobs() const {

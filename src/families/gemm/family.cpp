@@ -17,13 +17,14 @@ constexpr std::size_t most_proposed_workspace = std::size_t{1} << 30;
 class GemmFamily : public Family<GemmAlgorithm> {
  public:
   GemmFamily(const GemmProblem& problem, const std::array<int, 3>& operands, bool covers_output,
-             const Signature& signature, const Chip& chip)
+             std::optional<int> dbias, const Signature& signature, const Chip& chip)
       : epilogue_(problem.epilogue),
         task_(make_task(problem, operands)),
         covers_output_(covers_output),
         signature_(signature),
         chip_(chip) {
     task_.epilogue = &epilogue_;
+    if (dbias) task_.line_sums = {GemmForm::a, {*dbias}};
   }
 
   std::vector<GemmAlgorithm> proposals() const override {
@@ -52,7 +53,12 @@ class GemmFamily : public Family<GemmAlgorithm> {
         if (has_hopper) consider(base);
       }
     }
-    return shortlist(std::move(priced));
+    std::vector<GemmAlgorithm> kept = shortlist(std::move(priced));
+    for (GemmAlgorithm algorithm : task_.line_sums ? kept : std::vector<GemmAlgorithm>()) {
+      algorithm.sums_bias = true;
+      if (estimate(algorithm).sums_bias) kept.push_back(algorithm);
+    }
+    return kept;
   }
 
   Estimate estimate(const GemmAlgorithm& algorithm) const override {
@@ -63,6 +69,7 @@ class GemmFamily : public Family<GemmAlgorithm> {
       if (cost.broken) return cost;
       total.microseconds += cost.microseconds + slice.microseconds;
       total.workspace = std::max(total.workspace, cost.workspace);
+      total.sums_bias = cost.sums_bias;
     }
     return total;
   }
@@ -202,16 +209,18 @@ class GemmFamily : public Family<GemmAlgorithm> {
 template <>
 Opened<GemmAlgorithm> open_family(const Problem& problem, const Signature& signature, const Chip& chip) {
   if (!chip.target.is_gpu()) return Rule("the target must be a GPU");
-  const auto open = [&](const GemmProblem& product, const std::array<int, 3>& operands, bool covers_output) {
-    return std::make_unique<gemm::GemmFamily>(product, operands, covers_output, signature, chip);
+  const auto open = [&](const GemmProblem& product, const std::array<int, 3>& operands, bool covers_output,
+                        std::optional<int> dbias = {}) {
+    return std::make_unique<gemm::GemmFamily>(product, operands, covers_output, dbias, signature, chip);
   };
   if (const auto* product = std::get_if<GemmProblem>(&problem)) return open(*product, {0, 1, 2}, false);
   if (const auto* contraction = std::get_if<ContractionProblem>(&problem))
     return open(gemm_problem(*contraction), {0, 1, 2}, true);
   const auto* conv = std::get_if<ConvProblem>(&problem);
   if (conv == nullptr || conv->pass == Pass::backward_bias) return Rule("the problem must be a product of two tensors");
-  const gemm::ConvGemm lowered = gemm::as_gemm(lower(*conv));
-  return open(lowered.problem, lowered.operands, true);
+  const LoweredConv lowered = lower(*conv);
+  const gemm::ConvGemm product = gemm::as_gemm(lowered);
+  return open(product.problem, product.operands, true, lowered.dbias);
 }
 
 }  // namespace convolt

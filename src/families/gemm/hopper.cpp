@@ -10,6 +10,7 @@ using tile::ceil_div;
 using tile::Major;
 using tile::gemm::Feed;
 using tile::gemm::HopperShape;
+using tile::gemm::Input;
 
 struct TileChoice {
   Pipeline pipeline;
@@ -49,6 +50,11 @@ constexpr double partial_sum_clocks = 0.059;
 constexpr double straggler_weight = 0.949;  // of the steps that the longest tile has over the average
 constexpr double lone_warpgroup_weight = 2.2;
 
+// Not fitted: twice the time that shared memory takes to deliver a block of lines, and the window families' last
+// kernel.
+constexpr double summed_block_clocks = 32;
+constexpr double line_sums_microseconds = 1.23;
+
 /// What the cost of a launch depends on.
 struct Load {
   std::int64_t tiles;
@@ -56,6 +62,7 @@ struct Load {
   double share;           // of those, what the average tile takes
   double step_bytes;      // that come from the L2 cache
   double sending_clocks;  // of the busier loader, for each step
+  double summing_clocks;  // for each step
   bool by_copy_engine;    // whether it makes the stores
   Runs written;
 };
@@ -97,6 +104,12 @@ class HopperPlanner : public Planner {
               .share = layout.share * phase_share_,
               .by_copy_engine = plan.stores.has_value(),
               .written = transposed_ ? written_runs(task_, rows, columns) : written_runs(task_, columns, rows)};
+    const bool sums_lines = plan.shape.summed != Input::none;
+    if (sums_lines) {
+      load.share = 1;
+      load.summing_clocks = summed_block_clocks * plan.shape.summed_blocks() * plan.shape.depth * algorithm.tile_m /
+                            plan.shape.rows() / static_cast<double>(plan.sharers());
+    }
     for (const int operand : {GemmForm::a, GemmForm::b}) {
       const Feed& feed = layout.feeds[operand];
       const double width = static_cast<double>(layout.inputs[operand].list[0].box) * task_.size();
@@ -109,13 +122,18 @@ class HopperPlanner : public Planner {
     Estimate estimate = cost(algorithm, load);
     const int ahead = std::min(layout.feeds[0].stages.divisor, layout.feeds[1].stages.divisor) - 1;
     if (layout.held < 0) estimate.microseconds *= 1 + shallow_ring_loss / (ahead * ahead * ahead);
+    if (sums_lines) {
+      estimate.microseconds += line_sums_microseconds;
+      estimate.workspace += plan.line_sums_bytes(task_);
+      estimate.sums_bias = true;
+    }
     return estimate;
   }
 
   void append_to(Program& program, const GemmAlgorithm& algorithm) const override {
     HopperPlan plan;
     make_plan(plan, algorithm);
-    append_hopper(program, task_, plan, chip_);
+    append_hopper(program, task_, plan, estimate(algorithm).workspace, chip_);
   }
 
  private:
@@ -189,7 +207,7 @@ class HopperPlanner : public Planner {
     // A narrow wgmma waits for shared memory, from which it reads its 64 rows however few its columns.
     const double reads = shared_read_weight * algorithm.tile_m / HopperShape::block_rows *
                          (HopperShape::block_rows + algorithm.tile_n) * algorithm.tile_k * task_.size() / 128;
-    const double step = soft_max(std::max(products, reads) + step_clocks,
+    const double step = soft_max(std::max(products, reads) + step_clocks + load.summing_clocks,
                                  std::max(load.step_bytes / loaded_bytes_per_clock, shortest_step));
     const double steps = std::ceil(load.steps * load.share / algorithm.splits);
     const double straggling = straggler_weight * steps * (1 / load.share - 1) * step;
@@ -207,6 +225,17 @@ class HopperPlanner : public Planner {
     return estimate;
   }
 
+  /// tf32 would round what must be a sum in f32.
+  Input summable(const GemmAlgorithm& algorithm) const {
+    if (!task_.line_sums || task_.size() != 2) return Input::none;
+    const int operand = task_.line_sums->operand;
+    const Axes& lines = task_.side(operand);
+    const bool plain =
+        lines.size() == 1 && task_.form.batch.size() <= 1 && extent(lines) * extent(task_.form.batch) <= INT32_MAX / 2;
+    if (!plain || (operand == GemmForm::b && algorithm.tile_n % HopperShape::block_rows != 0)) return Input::none;
+    return static_cast<Input>(operand + 1);
+  }
+
   Rule make_plan(HopperPlan& plan, const GemmAlgorithm& algorithm) const {
     HopperLayout& layout = plan.layout;
     if (const Rule rule = layouts_.lay_out(layout, algorithm)) return rule;
@@ -218,10 +247,11 @@ class HopperPlanner : public Planner {
                                              .depth = algorithm.tile_k * task_.size() / 32,
                                              .ping_pong = ping_pong,
                                              .majors = {layouts_.major(0), layouts_.major(1)},
-                                             .held = static_cast<tile::gemm::HeldOperand>(layout.held + 1),
+                                             .held = static_cast<Input>(layout.held + 1),
                                              .transposed = transposed_ && !partial,
                                              .output = output_shape(task_, partial)};
     plan.tiling = {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits};
+    if (algorithm.sums_bias) plan.shape.summed = summable(algorithm);
 
     if (!partial && store_bytes_ == 16 && shape.units() * shape.unit_boxes() <= HopperShape::max_store_boxes) {
       plan.stores =

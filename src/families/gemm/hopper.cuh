@@ -8,6 +8,7 @@
 // taps, each of which only shifts wgmma's descriptor.
 #pragma once
 
+#include "families/gemm/line_sums.cuh"
 #include "families/gemm/output.cuh"
 #include "tile/hopper.cuh"
 
@@ -39,6 +40,7 @@ struct Hopper {
       if (lane < 2) store(&office.handed_over[group][lane], Cursor{});
       if (lane == 0 && shape.output.by_copy_engine) prefetch_map(arguments.maps[operand_e]);
     }
+    LineSums<shape>::write_ones(arguments);
     sync_block();
 
     if (warp < 4) {
@@ -261,8 +263,9 @@ struct Hopper {
           cursors[operand] = {wave_uniform(handed.stage), wave_uniform(handed.parity)};
         }
       }
+      LineSums<shape> line_sums(arguments, id, first_row(group));
       int reading[2]{-1, -1};  // the stages that unfinished products need
-      multiply(arguments, office, walk, first_row(group) / HopperShape::block_rows, cursors, reading, sums);
+      multiply(arguments, office, walk, first_row(group) / HopperShape::block_rows, cursors, reading, sums, line_sums);
 
       // All that needs no sums is done while the last products run.
       if (thread < 32) wait_tma_stores<0>();
@@ -281,6 +284,7 @@ struct Hopper {
       CONVOLT_UNROLL
       for (int block = 0; block < shape.blocks; ++block) settle(sums[block]);
       release(office, reading);
+      line_sums.write(arguments, id, first_row(group));
       if (reading[0] < 0) {
         CONVOLT_UNROLL
         for (int block = 0; block < shape.blocks; ++block) sums[block] = {};
@@ -320,7 +324,7 @@ struct Hopper {
 
   /// Starts all of a job's products, and leaves the last step's running.
   static CONVOLT_INLINE void multiply(const Arguments& arguments, Office& office, const Walk& walk, int first_block,
-                                      Cursor (&cursors)[2], int (&reading)[2], Sums& sums) {
+                                      Cursor (&cursors)[2], int (&reading)[2], Sums& sums, LineSums<shape>& line_sums) {
     const Feed(&feeds)[2] = arguments.feeds;
     int block_offsets[shape.blocks];
     CONVOLT_UNROLL
@@ -354,25 +358,30 @@ struct Hopper {
           left_in_row = walk.row_taps;
         }
       }
-      wgmma_fence();
-      CONVOLT_UNROLL
-      for (int k = 0; k < shape.depth; ++k) {
+      const auto start_products = [&] {
+        wgmma_fence();
         CONVOLT_UNROLL
-        for (int block = 0; block < shape.blocks; ++block) {
-          wgmma<shape.dtype, shape.majors[0], shape.majors[1]>(
-              sums[block], shifted(descriptors[0], block_offsets[block] + k * feeds[0].depth_offset),
-              shifted(descriptors[1], k * feeds[1].depth_offset), k > 0 || step > 0);
+        for (int k = 0; k < shape.depth; ++k) {
+          CONVOLT_UNROLL
+          for (int block = 0; block < shape.blocks; ++block) {
+            wgmma<shape.dtype, shape.majors[0], shape.majors[1]>(
+                sums[block], shifted(descriptors[0], block_offsets[block] + k * feeds[0].depth_offset),
+                shifted(descriptors[1], k * feeds[1].depth_offset), k > 0 || step > 0);
+          }
         }
+      };
+      // ptxas ends a group at any branch, so each arm has a whole one: else the wait below would leave nothing running.
+      if (line_sums.takes_step(arguments)) {
+        start_products();
+        line_sums.add(arguments, descriptors, first_block);
+        wgmma_commit();
+      } else {
+        start_products();
+        wgmma_commit();
       }
-      wgmma_commit();
       wgmma_wait<1>();
       release(office, done);
     }
-  }
-
-  /// A descriptor's address is in its low word, which never carries.
-  static CONVOLT_INLINE u64 shifted(u64 descriptor, int offset) {
-    return descriptor >> 32 << 32 | static_cast<u32>(descriptor + offset);
   }
 
   static CONVOLT_INLINE typename Part::Sums fragment_of(const Sums& sums, int block, int column) {

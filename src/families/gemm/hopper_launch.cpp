@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "families/partial_sums.hpp"
+
 namespace convolt::gemm {
 namespace {
 
@@ -127,6 +129,27 @@ Address base_of(const Task& task, int operand, const Dimensions& dimensions) {
   return {task.addresses[operand].operand, task.addresses[operand].offset + dimensions.base * task.size()};
 }
 
+/// Fills in what the product needs to leave the parts of its line sums, and returns the launch that adds them up.
+Launch bind_line_sums(ArgumentPack<tile::gemm::HopperArguments>& pack, const Task& task, const HopperPlan& plan,
+                      const LineSums& wanted, std::int64_t workspace, const Chip& chip) {
+  const Address parts{Address::workspace, workspace - plan.line_sums_bytes(task)};
+  const Feed& feed = pack->feeds[wanted.operand];
+  const int ones_offset = pack->tables_offset - plan.shape.ones_bytes();
+  pack->line_sums = {.ones = matrix_descriptor(32, 16, plan.shape.ones_bytes()) + ones_offset / 16,
+                     .ones_offset = ones_offset,
+                     .block_offset = HopperShape::block_rows * feed.piece_bytes / feed.piece_lines / 16,
+                     .sharers = static_cast<int>(plan.sharers()),
+                     .lines = static_cast<int>(extent(task.side(wanted.operand)))};
+  pack.bind(pack->line_sums.parts, parts);
+
+  ArgumentPack<tile::PartialSumsArguments> sum;
+  sum->of_bias = {.parts = plan.tiling.splits * pack->line_sums.sharers,
+                  .count = static_cast<int>(extent(task.form.batch)) * pack->line_sums.lines};
+  sum.bind(sum->of_bias.sums, parts);
+  sum.bind(sum->bias, wanted.address);
+  return partial_sums_launch(sum, task.form.dtype, {}, chip);
+}
+
 }  // namespace
 
 std::int64_t HopperPlan::tiles(const GemmForm& form) const {
@@ -134,13 +157,26 @@ std::int64_t HopperPlan::tiles(const GemmForm& form) const {
          tile::ceil_div(extent(layout.sides[1].digits), tiling.tile[1]);
 }
 
-int HopperPlan::output_bytes() const {
-  return HopperShape::consumers * (staged_units * shape.unit_bytes() + shape.table_bytes()) + shape.office_bytes();
+std::int64_t HopperPlan::sharers() const {
+  if (shape.summed == tile::gemm::Input::a) return tile::ceil_div(extent(layout.sides[1].digits), tiling.tile[1]);
+  return tile::round_up(extent(layout.sides[0].digits), tiling.tile[0]) / shape.rows();
 }
 
-void append_hopper(Program& program, const Task& task, const HopperPlan& plan, const Chip& chip) {
+std::int64_t HopperPlan::line_sums_bytes(const Task& task) const {
+  const Axes& lines = task.side(static_cast<int>(shape.summed) - 1);
+  return tiling.splits * sharers() * extent(task.form.batch) * extent(lines) * std::int64_t{sizeof(float)};
+}
+
+int HopperPlan::output_bytes() const {
+  return HopperShape::consumers * (staged_units * shape.unit_bytes() + shape.table_bytes()) + shape.ones_bytes() +
+         shape.office_bytes();
+}
+
+void append_hopper(Program& program, const Task& task, const HopperPlan& plan, std::size_t workspace,
+                   const Chip& chip) {
   const Task tiled = renumbered(task, plan);
   const HopperShape& shape = plan.shape;
+  const bool sums_lines = shape.summed != tile::gemm::Input::none;
   ArgumentPack<tile::gemm::HopperArguments> pack;
   pack->space = space_of(tiled.form, plan.tiling);
   int offset = 0;
@@ -149,14 +185,14 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
     Feed& feed = pack->feeds[operand] = plan.layout.feeds[operand];
     feed.offset = offset;
     offset += feed.stages.divisor * feed.stage_bytes;
-    add_trims(pack->space, tiled, plan, operand);
+    if (!sums_lines) add_trims(pack->space, tiled, plan, operand);
     index_input(pack->space, feed, task, plan, operand);
     pack.bind(pack->maps[operand], base_of(task, operand, input), input.spec());
   }
   std::ranges::copy(plan.layout.block_offsets, pack->block_offsets);
   pack->staged_units = plan.staged_units;
   pack->staging_offset = offset;
-  pack->tables_offset = offset + HopperShape::consumers * plan.staged_units * shape.unit_bytes();
+  pack->tables_offset = offset + HopperShape::consumers * plan.staged_units * shape.unit_bytes() + shape.ones_bytes();
   pack->office_offset = pack->tables_offset + HopperShape::consumers * shape.table_bytes();
   if (plan.stores) pack.bind(pack->maps[GemmForm::e], base_of(task, GemmForm::e, *plan.stores), plan.stores->spec());
   bind_output(pack, tiled, tiled.side(shape.transposed ? 0 : 1));
@@ -167,10 +203,16 @@ void append_hopper(Program& program, const Task& task, const HopperPlan& plan, c
                 .type = fmt::format("gemm::Hopper<{}>", constant_source("gemm::HopperShape", shape)),
                 .threads = HopperShape::threads,
                 .prelude = wgmma_source(shape.dtype, shape.columns)};
+  std::optional<Launch> line_sums;
+  if (sums_lines && task.line_sums) {
+    kernel.prelude += '\n' + wgmma_source(shape.dtype, HopperShape::ones_columns);
+    line_sums = bind_line_sums(pack, task, plan, *task.line_sums, static_cast<std::int64_t>(workspace), chip);
+  }
   const std::int64_t blocks = std::min<std::int64_t>(pack->space.order.count, chip.multiprocessors);
   pack->blocks = tile::Divider::by(blocks);
   program.steps.emplace_back(pack.launch(std::move(kernel), blocks, offset + plan.output_bytes()));
   append_sum(program, tiled, plan.tiling, chip);
+  if (line_sums) program.steps.emplace_back(*std::move(line_sums));
 }
 
 }  // namespace convolt::gemm

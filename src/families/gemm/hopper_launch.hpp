@@ -16,10 +16,15 @@ struct HopperPlan {
   int staged_units = 0;
 
   std::int64_t tiles(const GemmForm& form) const;
+  /// Of the summed input: the warpgroups, over all tiles, that see any one of its lines.
+  std::int64_t sharers() const;
+  /// The bytes of workspace that the parts of its sums take.
+  std::int64_t line_sums_bytes(const Task& task) const;
   /// Of shared memory, all but the rings.
   int output_bytes() const;
 };
 
-void append_hopper(Program& program, const Task& task, const HopperPlan& plan, const Chip& chip);
+/// `workspace` is all that the plan takes. The parts of any line sums end it.
+void append_hopper(Program& program, const Task& task, const HopperPlan& plan, std::size_t workspace, const Chip& chip);
 
 }  // namespace convolt::gemm

@@ -16,12 +16,6 @@ using tile::gemm::HopperShape;
 constexpr int line_limit = 128;  // bytes: the widest swizzle
 constexpr int core_lines = 8;    // wgmma reads lines in groups of this many
 
-/// wgmma's description of a matrix in shared memory, all in bytes. `leading` separates an MN-major matrix's slabs.
-tile::u64 matrix_descriptor(int width, std::int64_t leading, std::int64_t between_cores) {
-  const tile::u64 swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
-  return swizzle << 62 | static_cast<tile::u64>(between_cores / 16) << 32 | static_cast<tile::u64>(leading / 16) << 16;
-}
-
 const FormAxis* contiguous_axis(const Axes& axes, int operand) {
   const auto found = std::ranges::find_if(axes, [&](const FormAxis& axis) { return axis.steps[operand].offset == 1; });
   return found == axes.end() ? nullptr : &*found;
@@ -54,6 +48,11 @@ bool fits_box(const FormAxis& axis, int operand, std::int64_t side) {
 }
 
 }  // namespace
+
+tile::u64 matrix_descriptor(int width, std::int64_t leading, std::int64_t between_cores) {
+  const tile::u64 swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
+  return swizzle << 62 | static_cast<tile::u64>(between_cores / 16) << 32 | static_cast<tile::u64>(leading / 16) << 16;
+}
 
 HopperLayouts::HopperLayouts(Task& task) : task_(task) {
   const GemmForm& form = task.form;

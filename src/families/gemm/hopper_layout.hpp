@@ -34,6 +34,9 @@ struct HopperLayout {
   std::array<int, tile::gemm::HopperShape::max_blocks> block_offsets{};
 };
 
+/// wgmma's description of a matrix in shared memory, all in bytes. `leading` separates an MN-major matrix's slabs.
+tile::u64 matrix_descriptor(int width, std::int64_t leading, std::int64_t between_cores);
+
 /// Not thread-safe: it remembers the boxes that it has chosen.
 class HopperLayouts {
  public:

@@ -112,7 +112,7 @@ struct SumArguments {
   OutputArguments output;
 };
 
-enum class HeldOperand { none, a, b };
+enum class Input { none, a, b };
 
 struct HopperShape {
   DataType dtype;
@@ -121,8 +121,9 @@ struct HopperShape {
   int depth;    // wgmmas along k in one step
   int ping_pong;
   Major majors[2];
-  HeldOperand held;  // the one whose stage is a patch, which serves several taps
-  int transposed;    // E is contiguous along the rows
+  Input held;      // the one whose stage is a patch, which serves several taps
+  Input summed;    // the one whose lines are also added up along k
+  int transposed;  // E is contiguous along the rows
   OutputShape output;
 
   static constexpr int consumers = 2;
@@ -133,8 +134,14 @@ struct HopperShape {
   static constexpr int held_axes = 2;  // the first of k
   static constexpr int tickets = 3;    // of one warpgroup
   static constexpr int max_store_boxes = 32;
+  static constexpr int ones_columns = 8;  // of the matrix that a summed input is multiplied by
 
   constexpr int rows() const { return blocks * block_rows; }
+  /// Of 64 lines, that one warpgroup adds up.
+  constexpr int summed_blocks() const {
+    return summed == Input::a ? blocks : summed == Input::b ? columns / block_rows : 0;
+  }
+  constexpr int ones_bytes() const { return summed == Input::none ? 0 : ones_columns * 32; }
   /// Sums are staged in units of 64 rows by this many columns.
   constexpr int unit_columns() const { return min(columns & -columns, 128 / size_of(dtype)); }
   constexpr int unit_bytes() const { return block_rows * unit_columns() * size_of(dtype); }
@@ -169,6 +176,16 @@ struct Feed {
   int tap_offsets[HopperShape::held_axes];
 };
 
+/// The warpgroups that see the same lines take the steps in turn, and each leaves one part of the lines' sums.
+struct LineSumsArguments {
+  float* parts;  // (split, sharer, batch, line)
+  u64 ones;      // the descriptor of that matrix, were shared memory at address 0
+  int ones_offset;
+  int block_offset;  // from one block of lines to the next
+  int sharers;
+  int lines;
+};
+
 struct HopperArguments {
   TensorMap maps[3];
   Feed feeds[2];
@@ -178,6 +195,7 @@ struct HopperArguments {
   int staging_offset;
   int tables_offset;
   int office_offset;
+  LineSumsArguments line_sums;
   Space space;
   OutputArguments output;
 };

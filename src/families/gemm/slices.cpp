@@ -74,6 +74,7 @@ std::vector<Repacked> sliced(const Task& task, std::int64_t count, const GemmAlg
   std::int64_t workspace = 0;
   for (std::int64_t index = 0; index < count; ++index) {
     Task slice = task;
+    slice.line_sums.reset();
     (slice.form.*cut.list)[cut.axis].length = start(index + 1) - start(index);
     for (int operand = 0; operand < std::ssize(slice.form.operands); ++operand) {
       Step& origin = slice.form.operands[operand].origin;

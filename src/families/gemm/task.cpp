@@ -57,6 +57,7 @@ Task swapped(Task task) {
   std::swap(task.form.m, task.form.n);
   std::swap(task.form.operands[GemmForm::a], task.form.operands[GemmForm::b]);
   std::swap(task.addresses[GemmForm::a], task.addresses[GemmForm::b]);
+  if (task.line_sums) task.line_sums->operand ^= 1;
   for (Axes* axes : all_axes(task.form)) {
     for (FormAxis& axis : *axes) std::swap(axis.steps[GemmForm::a], axis.steps[GemmForm::b]);
   }

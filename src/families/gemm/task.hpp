@@ -10,11 +10,18 @@ namespace convolt::gemm {
 
 using Axes = std::vector<FormAxis>;
 
+/// A second result: the sum along k of each line of one input, which is how dy gives a bias gradient.
+struct LineSums {
+  int operand;
+  Address address;
+};
+
 struct Task {
   GemmForm form;
   std::array<Address, 3> addresses;  // of A, B and E
   const Epilogue* epilogue = nullptr;
   std::int64_t workspace = 0;  // bytes that repacked operands have taken
+  std::optional<LineSums> line_sums;
 
   // A slice of k adds to the partial sums of the slices before it, and only the last one adds the splits up.
   bool continues_sums = false;

@@ -86,8 +86,6 @@ class PatchFamily final : public Family<PatchAlgorithm> {
          .type = (gradient ? "PatchWeightGradient<" : "PatchForward<") + constant_source("PatchShape", shape) + ">"});
   }
 
-  bool sums_bias() const override { return problem_.conv().dbias.has_value(); }
-
  private:
   int phases() const { return problem_.backward() ? static_cast<int>(signature_.stride[1] * signature_.stride[2]) : 1; }
 

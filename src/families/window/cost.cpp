@@ -237,7 +237,8 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const double sum =
       workspace == 0 ? 0 : sum_microseconds + sum_traffic * static_cast<double>(workspace) / chip.bytes_per_microsecond;
   return {.microseconds = launch_microseconds + overlapped({clocks / chip.clocks_per_microsecond, memory}) + sum,
-          .workspace = workspace};
+          .workspace = workspace,
+          .sums_bias = conv.dbias.has_value()};
 }
 
 }  // namespace convolt

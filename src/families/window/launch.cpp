@@ -1,6 +1,5 @@
 // Fills in the arguments of a window kernel, and of the sum that follows a weight gradient.
-#include "families/epilogue.hpp"
-#include "families/window/partial_sums_shape.cuh"
+#include "families/partial_sums.hpp"
 #include "families/window/window.hpp"
 
 namespace convolt {
@@ -57,14 +56,8 @@ Address bias_sums_of(const LoweredConv& conv, const WindowGrid& grid) {
 }
 
 Launch add_partial_sums(const LoweredConv& conv, const WindowGrid& grid, const Chip& chip) {
-  const std::int64_t parts = grid.partial_sums;
-  const std::int64_t count = conv.filter_elements();
-  tile::PartialSumsShape shape{.dtype = storage_of(conv.dtype), .lanes = 1, .epilogue = shape_of(conv.epilogue)};
-  const std::int64_t threads_wanted = std::int64_t{chip.multiprocessors} * chip.threads_per_multiprocessor / 2;
-  while (shape.lanes < 64 && shape.lanes * 8 < parts && shape.lanes * count < threads_wanted) shape.lanes *= 4;
-
   ArgumentPack<tile::PartialSumsArguments> pack;
-  pack->of_filter = {.parts = static_cast<int>(parts), .count = static_cast<int>(count)};
+  pack->of_filter = {.parts = static_cast<int>(grid.partial_sums), .count = static_cast<int>(conv.filter_elements())};
   pack.bind(pack->of_filter.sums, {.operand = Address::workspace});
   if (conv.dbias) {
     pack->of_bias = {.parts = static_cast<int>(grid.parts),
@@ -77,11 +70,7 @@ Launch add_partial_sums(const LoweredConv& conv, const WindowGrid& grid, const C
   pack->rows = Divider::by(conv.axes[1].taps);
   pack->planes = Divider::by(conv.axes[0].taps);
   bind_filter(pack, conv);
-  return pack.launch({.name = "convolt_add_partial_sums",
-                      .header = "families/window/partial_sums.cuh",
-                      .type = "AddPartialSums<" + constant_source("PartialSumsShape", shape) + ">",
-                      .threads = shape.threads},
-                     tile::ceil_div(count + pack->of_bias.count, shape.elements()), shape.threads * sizeof(float));
+  return partial_sums_launch(pack, conv.dtype, conv.epilogue, chip);
 }
 
 }  // namespace

@@ -17,9 +17,10 @@ std::vector<Device> hoppers() {
   return found;
 }
 
+using Cases = std::vector<std::pair<const char*, std::string>>;
+
 /// Each line with the best candidate that has the given fields, compared bit for bit.
-void expect_right(std::initializer_list<std::pair<const char*, std::string>> cases,
-                  std::int64_t offset_limit = INT32_MAX) {
+void expect_right(const Cases& cases, std::int64_t offset_limit = INT32_MAX) {
   for (const Device& device : hoppers()) {
     Trials trials(device, 100);
     trials.chip.offset_limit = offset_limit;
@@ -44,6 +45,24 @@ TEST(GemmKernels, EachGatherIsRight) {
                 {weights, tile + "swapped=false gather=box"},
                 {weights, tile + "swapped=false gather=im2col"},
                 {weights, tile + "swapped=false gather=strip"}});
+}
+
+TEST(GemmKernels, BiasGradientsComeFromTheTilesOfEitherInput) {
+  const char* padded = "conv n=2 c=64 k=72 input=2x9x10 filter=3 pad=1 pass=wrw dtype=bf16 dbias=1";
+  const char* grouped = "conv n=3 c=144 k=400 groups=2 input=8x16 filter=1 pass=wrw dtype=f16 layout=nchw dbias=1";
+  const std::string cooperative = "sums_bias=true pipeline=cooperative tile_m=128 tile_n=128 tile_k=64 ";
+  const std::string ping_pong = "sums_bias=true pipeline=ping_pong tile_m=128 tile_n=64 tile_k=64 ";
+  const Cases cases{{padded, cooperative + "swapped=false gather=box splits=1"},
+                    {padded, cooperative + "swapped=true gather=im2col splits=2"},
+                    {padded, ping_pong + "swapped=true gather=strip splits=3"},
+                    {grouped, ping_pong + "swapped=false repack_a=none repack_b=none splits=2"},
+                    {grouped, cooperative + "swapped=true repack_a=none repack_b=none splits=1"}};
+  for (const auto& [line, fields] : cases) {
+    const Choice choice =
+        select_choices(parse_problem(line), typical_chip(sm_90), {.algorithms = {"gemm " + fields}})[0];
+    for (const Kernel& kernel : kernels_of(choice.program)) EXPECT_FALSE(kernel.name.contains("norm")) << fields;
+  }
+  expect_right(cases);
 }
 
 TEST(GemmKernels, BothPipelinesAreRightOverManyRounds) {

@@ -1,7 +1,7 @@
 // Adds the parts of a weight gradient, and of its bias gradient, in a fixed order, and finishes them.
 #pragma once
 
-#include "families/window/partial_sums_shape.cuh"
+#include "families/partial_sums_shape.cuh"
 #include "tile/epilogue.cuh"
 
 namespace convolt::tile {
