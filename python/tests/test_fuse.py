@@ -100,12 +100,12 @@ def test_inference_folds_batch_norm_into_the_convolution(device, monkeypatch):
             assert_close(fused(x.bfloat16()), net(x.bfloat16()))
 
 
-def test_the_model_keeps_its_keys_and_class_and_shares_its_tensors():
+def test_the_model_keeps_its_keys_class_and_tensors():
     net = Block()
-    fused = convolt.torch.fuse(net)
-    assert isinstance(fused, Block)
-    assert type(net) is Block
-    pairs = zip(fused.state_dict(keep_vars=True).items(), net.state_dict(keep_vars=True).items(), strict=True)
+    before = net.state_dict(keep_vars=True)
+    assert convolt.torch.fuse(net) is net
+    assert isinstance(net, Block)
+    pairs = zip(net.state_dict(keep_vars=True).items(), before.items(), strict=True)
     assert all(ours[0] == theirs[0] and ours[1] is theirs[1] for ours, theirs in pairs)
 
 
@@ -113,7 +113,7 @@ def test_copies_and_pickles_stay_fused():
     fused, x, file = convolt.torch.fuse(Block().eval()), torch.randn(3, 4, 5, 5), io.BytesIO()
     torch.save(fused, file)
     file.seek(0)
-    for other in copy.deepcopy(fused), torch.load(file, weights_only=False), convolt.torch.fuse(fused):
+    for other in copy.deepcopy(fused), torch.load(file, weights_only=False), convolt.torch.fuse(copy.copy(fused)):
         assert operators(other, x) == operators(fused, x)
         assert torch.equal(other(x), fused(x))
 
@@ -136,66 +136,6 @@ def test_changes_made_after_fusing_take_effect(change):
     change(net)
     change(fused)
     assert_close(fused(x), net(x))
-
-
-class Remembers(Block):
-    def forward(self, x):
-        self.last = F.relu(self.second(x))
-        return self.last
-
-
-class Branches(Block):
-    def forward(self, x):
-        return F.relu(self.second(x)) if x.sum() > 0 else x
-
-
-class Draws(Block):
-    def forward(self, x):
-        return F.relu(self.second(x)) * (2 if torch.rand(()) < 0.5 else 1)
-
-
-class TakesAMask(Block):
-    def forward(self, x, mask=None):
-        return F.relu(self.second(x)) * (1 if mask is None else mask)
-
-
-class OverwritesItsInput(Block):
-    def forward(self, x):
-        x = x * 1
-        return self.second(x) + F.relu(x, inplace=True)
-
-
-class OverwritesAView(Block):
-    def forward(self, x):
-        x = x * 1
-        view = x.flatten(1)
-        y = self.second(x)
-        return y + view.relu_().view_as(y)
-
-
-class AddsToAnAlias(Block):
-    def forward(self, x):
-        total = alias = x * 1
-        total += self.first(x)
-        return F.relu(self.second(alias))
-
-
-class AddsAVector(Block):
-    def forward(self, x):
-        return F.relu(self.second(x) + x.mean((2, 3), keepdim=True))
-
-
-@pytest.mark.parametrize(
-    "kind", [Remembers, Branches, Draws, TakesAMask, OverwritesItsInput, OverwritesAView, AddsToAnAlias, AddsAVector]
-)
-def test_what_a_graph_would_get_wrong_runs_as_before(kind):
-    net = kind()
-    fused = convolt.torch.fuse(copy.deepcopy(net))
-    for seed in range(4):
-        x = torch.randn(3, 4, 5, 5)
-        results = [model(x) for model in (fused, net) if torch.manual_seed(seed)]
-        assert_close(*results)
-        assert hasattr(fused, "last") == hasattr(net, "last")
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -1,9 +1,11 @@
 """Runs PyTorch's norm modules, with the layers around them, as one of convolt's kernels."""
 
+import inspect
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as torch_modules
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
@@ -34,6 +36,26 @@ def has_hooks(module: nn.Module) -> bool:
     return any(len(table) > 0 for table in hooks)
 
 
+def is_called_plainly(module: nn.Module) -> bool:
+    """Whether a call runs its class's `forward` and nothing else."""
+    return type(module).__call__ is nn.Module.__call__ and "forward" not in module.__dict__ and not has_hooks(module)
+
+
+def is_watched() -> bool:
+    """Whether something that knows only PyTorch's own modules and operators is following them."""
+    hooks = (
+        torch_modules._global_forward_hooks,
+        torch_modules._global_forward_pre_hooks,
+        torch_modules._global_backward_hooks,
+        torch_modules._global_backward_pre_hooks,
+    )
+    return any(len(table) > 0 for table in hooks) or _operators.is_transformed()
+
+
+ACTIVATION_SETTINGS = "negative_slope", "min_val", "max_val", "approximate"
+"""All that `activation_of` reads."""
+
+
 def activation_of(module: Any) -> Activation | None:
     """None unless the module is an activation that the kernels have."""
     kind = type(module)
@@ -47,16 +69,19 @@ def activation_of(module: Any) -> Activation | None:
 
 
 def is_norm(kind: type[nn.Module]) -> bool:
-    return kind.forward in (_BatchNorm.forward, nn.GroupNorm.forward, _InstanceNorm.forward) or (
-        kind.__module__ == "timm.layers.norm_act" and kind.__name__ in ("BatchNormAct2d", "GroupNormAct")
-    )
+    forward = inspect.getattr_static(kind, "forward")
+    return forward in (_BatchNorm.forward, nn.GroupNorm.forward, _InstanceNorm.forward) or _holds_activation(kind)
+
+
+def _holds_activation(kind: type[nn.Module]) -> bool:
+    return kind.__module__ == "timm.layers.norm_act" and kind.__name__ in ("BatchNormAct2d", "GroupNormAct")
 
 
 def own_activation(norm: Any) -> Activation | None:
     """timm's norms hold a dropout and an activation. None if the kernels lack either."""
-    if not hasattr(norm, "act"):
+    if not _holds_activation(unfused_type(norm)):
         return IDENTITY
-    plain = type(norm.drop) is nn.Identity and not has_hooks(norm.drop) and not has_hooks(norm.act)
+    plain = type(norm.drop) is nn.Identity and is_called_plainly(norm.drop) and is_called_plainly(norm.act)
     return activation_of(norm.act) if plain else None
 
 
@@ -66,7 +91,7 @@ def is_foldable(module: Any) -> bool:
 
 
 def _is_served(x: Tensor) -> bool:
-    dense = x.layout == torch.strided and x.device.type in ("cpu", "cuda")
+    dense = isinstance(x, Tensor) and x.layout == torch.strided and x.device.type in ("cpu", "cuda")
     return dense and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -121,8 +146,8 @@ def convolve_and_normalise(conv: Any, norm: Any, x: Tensor, residual: Any, activ
     """In inference a batch norm is a scale and a shift, which the convolution's epilogue applies."""
     own = own_activation(norm)
     frozen = not norm.training and norm.running_mean is not None and not torch.is_grad_enabled()
-    pays = frozen and _is_served(x) and x.ndim == conv.weight.ndim and x.numel() >= FOLD_FROM
-    if own is None or not pays or not is_foldable(conv):
+    possible = frozen and _is_served(x) and x.ndim == conv.weight.ndim and is_foldable(conv)
+    if own is None or not (possible and (torch.compiler.is_compiling() or x.numel() >= FOLD_FROM)):
         return normalise(norm, conv(x), residual, activation)
     weight = conv.weight
     if torch.is_autocast_enabled(x.device.type):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 Activation = tuple[str, float, float]
@@ -33,6 +34,12 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
     if name not in _PLAIN:
         raise ValueError(f"activation: is {name!r}, but must be one of {', '.join(_PLAIN)}, leaky_relu, clamp")
     return _PLAIN[name](x)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func`, forward-mode gradients or `jit.trace` are at work. They would lose a fused operator."""
+    traced: bool = torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    return traced or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 class NormOptions(NamedTuple):

@@ -1,81 +1,328 @@
-"""Records one module's `forward` as a graph, and notes what must stay true for the graph to stand for it."""
+"""Records a module's `forward` as a graph, by reading its source.
 
-import dis
+Nothing of the model is run. Only a small part of Python is understood, and whatever lies outside it, or could come out
+otherwise on a later call, ends the trace. So a graph does all that `forward` does, as long as its assumptions hold.
+"""
+
+import ast
+import functools
 import inspect
 import operator
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
+from torch._jit_internal import is_scripting
+from torch.nn import functional
 
 from . import _layers
+from ._assumptions import MISSING, Assumptions, is_constant
 from ._layers import unfused_type
 
-# A graph would lose what these do, or freeze their answer.
-_UNTRACEABLE_OPCODES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL"}
-_UNTRACEABLE_NAMES = {"isinstance", "is_tensor", "type", "append", "print", "random", "is_grad_enabled"}
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Pow: "pow",
+    ast.USub: "neg",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
 
-IN_PLACE = [getattr(operator, f"i{name}") for name in "add sub mul truediv floordiv mod pow and or xor".split()]
+
+class Untraceable(Exception):
+    """A graph cannot stand for this code."""
 
 
-def _is_plain(module: nn.Module) -> bool:
-    """Whether `forward`, and the methods that it names, do nothing but call modules and operators."""
-    kind, seen = unfused_type(module), set()
+def update(operation: str, target: Any, operand: Any) -> Any:
+    """`target += operand` and its like. fx's own code for them would rebind other names for a number too."""
+    return getattr(operator, f"i{operation}")(target, operand)
 
-    def is_plain_code(code: CodeType) -> bool:
-        seen.add(code)
-        if _UNTRACEABLE_NAMES & set(code.co_names):
+
+@dataclass(frozen=True)
+class _Layer:
+    path: str
+    module: Any
+
+    def inside(self, name: str) -> str:
+        return f"{self.path}.{name}" if self.path else name
+
+
+@dataclass(frozen=True)
+class _Method:
+    layer: _Layer
+    function: FunctionType
+
+
+class Trace:
+    """The graph of a call with only the required arguments, all tensors, while every module has this `training`."""
+
+    def __init__(self, module: nn.Module, training: bool) -> None:
+        self.graph, self.assumptions, self.training = fx.Graph(), Assumptions(module), training
+        forward = self.attribute(_Layer("", module), "forward")
+        if not isinstance(forward, _Method):
+            raise Untraceable
+        self.arguments = forward.function.__code__.co_argcount - 1 - len(forward.function.__defaults__ or ())
+        inputs = [self.graph.placeholder(f"x{index}") for index in range(self.arguments)]
+        self.graph.output(_argument(self.call(forward, inputs, {})))
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if name.startswith("__"):
+            raise Untraceable
+        if isinstance(owner, fx.Node):
+            return self.graph.call_function(getattr, (owner, name))
+        if isinstance(owner, ModuleType):
+            return _of_pytorch(getattr(owner, name, MISSING))
+        if not isinstance(owner, _Layer):
+            raise Untraceable
+        module, assumption = owner.module, self.assumptions.about(owner.path)
+        declared = inspect.getattr_static(unfused_type(module), name, None)
+        if isinstance(declared, FunctionType) and name not in vars(module):
+            assumption.methods[name] = declared
+            return _Method(owner, declared)
+        if hasattr(declared, "__get__"):  # a property, or a method that this one module overrides
+            raise Untraceable
+        value = self.training if name == "training" else getattr(module, name, MISSING)
+        if isinstance(value, nn.Module) and module._modules.get(name) is value:
+            return _Layer(owner.inside(name), value)
+        if isinstance(value, Tensor):
+            assumption.tensors.append(name)
+            return self.graph.create_node("get_attr", owner.inside(name))
+        assumption.settings[name] = value
+        return value if value is MISSING or is_constant(value) else _of_pytorch(value)
+
+    def members(self, container: Any) -> list[_Layer]:
+        if not isinstance(container, _Layer) or not _is_plain_sequence(container.module):
+            raise Untraceable
+        self.assumptions.about(container.path)
+        return [_Layer(container.inside(name), child) for name, child in container.module._modules.items()]
+
+    def call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(callee, _Method):
+            try:
+                bound = inspect.signature(callee.function, follow_wrapped=False).bind(callee.layer, *args, **kwargs)
+            except TypeError as error:
+                raise Untraceable from error
+            for name, parameter in bound.signature.parameters.items():
+                if parameter.kind is not parameter.VAR_KEYWORD and name not in bound.arguments:
+                    bound.arguments[name] = parameter.default if is_constant(parameter.default) else MISSING
+            return _Frame(self, callee.function, dict(bound.arguments)).result()
+        if callee is getattr or callee is hasattr:
+            owner, name, *default = args
+            if not isinstance(owner, _Layer) or not isinstance(name, str):
+                raise Untraceable
+            value = self.attribute(owner, name)
+            return value is not MISSING if callee is hasattr else default[0] if default and value is MISSING else value
+        if callee is is_scripting:
             return False
-        if any(instruction.opname in _UNTRACEABLE_OPCODES for instruction in dis.get_instructions(code)):
+        if isinstance(callee, _Layer) and callee.path:
+            if self._looks_inside(callee.module, args, kwargs):
+                self.assumptions.bypass(callee.path)
+                return self.call(self.attribute(callee, "forward"), args, kwargs)
+            return self.record("call_module", callee.path, args, kwargs)
+        if not _is_operator(callee):
+            raise Untraceable
+        return self.record("call_function", callee, args, kwargs)
+
+    def record(self, kind: str, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> fx.Node:
+        named = {name: _argument(value) for name, value in kwargs.items()}
+        return self.graph.create_node(kind, target, _argument(tuple(args)), named)
+
+    def operate(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return function(*operands) if is_constant(operands) else self.record("call_function", function, operands, {})
+
+    def _looks_inside(self, module: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Into the small wrappers that hold a norm and only call their children, such as a Sequential."""
+        if kwargs or len(args) != 1 or not (_may_end_in_norm(module) and _layers.is_called_plainly(module)):
             return False
-        methods = [vars(base).get(name) for name in code.co_names for base in kind.__mro__[:-2]]
-        inner = [*code.co_consts, *(method.__code__ for method in methods if inspect.isfunction(method))]
-        return all(item in seen or is_plain_code(item) for item in inner if isinstance(item, CodeType))
-
-    forward = kind.forward
-    if "forward" in vars(module) or not inspect.isfunction(forward) or hasattr(forward, "__wrapped__"):
-        return False
-    parameters = inspect.signature(forward).parameters.values()
-    positional = all(p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters)
-    return positional and is_plain_code(forward.__code__)
+        try:
+            inner = Trace(module, self.training)
+        except Untraceable:
+            return False
+        return inner.arguments == 1 and all(node.op != "call_function" for node in inner.graph.nodes)
 
 
-class _Proxy(fx.Proxy):
-    """fx's own would record `a += b` as `a = a + b`, which other names for `a` would not see."""
+class _Frame:
+    """One call of a method. Its values are constants, layers, PyTorch's own functions, and the graph's nodes."""
+
+    def __init__(self, trace: Trace, function: FunctionType, names: dict[str, Any]) -> None:
+        self.trace, self.function, self.names = trace, function, names
+
+    def result(self) -> Any:
+        return next(self._returns(_definition(self.function.__code__).body), None)
+
+    def _returns(self, statements: list[ast.stmt]) -> Iterator[Any]:
+        for statement in statements:
+            match statement:
+                case ast.Return(ast.expr() as value):
+                    yield self._value(value)
+                case ast.Expr(value):
+                    self._value(value)
+                case ast.Assign([ast.Name(name)], value) if self._is_local(name):
+                    self.names[name] = self._value(value)
+                case ast.AugAssign(ast.Name(name) as target, op, value) if self._is_local(name):
+                    self.names[name] = self.trace.operate(
+                        update, _operator(op), self._value(target), self._value(value)
+                    )
+                case ast.If(test, body, otherwise):
+                    yield from self._returns(body if self._truth(self._value(test)) else otherwise)
+                case ast.For(ast.Name(name), container, body, []) if self._is_local(name):
+                    for member in self.trace.members(self._value(container)):
+                        self.names[name] = member
+                        yield from self._returns(body)
+                case _:
+                    raise Untraceable
+
+    def _value(self, expression: ast.expr | None) -> Any:
+        trace = self.trace
+        match expression:
+            case None:
+                return None
+            case ast.Constant(constant):
+                return constant
+            case ast.Name(name):
+                return self._look_up(name)
+            case ast.Tuple(items):
+                return tuple(map(self._value, items))
+            case ast.Slice(start, stop, step):
+                return slice(*map(self._value, (start, stop, step)))
+            case ast.Attribute(owner, name):
+                return trace.attribute(self._value(owner), name)
+            case ast.Call(callee, args, keywords):
+                return self._call(callee, args, keywords)
+            case ast.Subscript(container, index):
+                whole, key = self._value(container), self._value(index)
+                if isinstance(whole, _Layer) and type(key) is int:
+                    return trace.members(whole)[key]
+                return trace.operate(operator.getitem, whole, key)
+            case ast.IfExp(test, chosen, otherwise):
+                return self._value(chosen if self._truth(self._value(test)) else otherwise)
+            case ast.BoolOp(op, [*leading, last]):
+                values = map(self._value, leading)
+                deciding = next((value for value in values if self._truth(value) == isinstance(op, ast.Or)), MISSING)
+                return self._value(last) if deciding is MISSING else deciding
+            case ast.UnaryOp(ast.Not(), operand):
+                return not self._truth(self._value(operand))
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
+                return _is_none(self._value(left)) == isinstance(op, ast.Is)
+            case ast.UnaryOp(op, operand):
+                return trace.operate(getattr(operator, _operator(op)), self._value(operand))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return trace.operate(getattr(operator, _operator(op)), self._value(left), self._value(right))
+        raise Untraceable
+
+    def _call(self, callee: ast.expr, args: list[ast.expr], keywords: list[ast.keyword]) -> Any:
+        def operands() -> tuple[list[Any], dict[str, Any]]:
+            """A list may only be written in place as an argument, where nothing else can see it change."""
+            if any(keyword.arg is None for keyword in keywords):
+                raise Untraceable
+            values = [
+                list(map(self._value, item.elts)) if isinstance(item, ast.List) else self._value(item)
+                for item in (*args, *(keyword.value for keyword in keywords))
+            ]
+            return values[: len(args)], {str(k.arg): v for k, v in zip(keywords, values[len(args) :], strict=True)}
+
+        if not isinstance(callee, ast.Attribute):
+            return self.trace.call(self._value(callee), *operands())
+        owner = self._value(callee.value)
+        if not isinstance(owner, fx.Node):
+            return self.trace.call(self.trace.attribute(owner, callee.attr), *operands())
+        positional, named = operands()
+        return self.trace.record("call_method", callee.attr, [owner, *positional], named)
+
+    def _truth(self, value: Any) -> bool:
+        if is_constant(value):
+            return bool(value)
+        if not isinstance(value, _Layer) or hasattr(type(value.module), "__bool__"):
+            raise Untraceable
+        return not hasattr(type(value.module), "__len__") or bool(self.trace.members(value))
+
+    def _is_local(self, name: str) -> bool:
+        return name in self.function.__code__.co_varnames
+
+    def _look_up(self, name: str) -> Any:
+        if name in self.names:
+            return self.names[name]
+        if name not in self.function.__code__.co_names or self._is_local(name):
+            raise Untraceable
+        if name in ("getattr", "hasattr") and name not in self.function.__globals__:
+            return getattr if name == "getattr" else hasattr
+        return _of_pytorch(self.function.__globals__.get(name, MISSING))
 
 
-def _record_in_place(operation: Callable[..., Any]) -> None:
-    def record(self: fx.Proxy, other: Any) -> Any:
-        return self.tracer.create_proxy("call_function", operation, (self, other), {})
+@functools.lru_cache(maxsize=256)
+def _definition(code: CodeType) -> ast.FunctionDef:
+    """The file may have been edited since it was imported, so it must still compile to the code that runs."""
+    try:
+        tree = ast.parse("".join(inspect.findsource(code)[0]))
+        current = code in _nested_code(compile(tree, code.co_filename, "exec", dont_inherit=True))
+    except (OSError, SyntaxError) as error:
+        raise Untraceable from error
+    for node in ast.walk(tree) if current and not code.co_flags & inspect.CO_GENERATOR else ():
+        if isinstance(node, ast.FunctionDef):
+            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            if first_line == code.co_firstlineno:
+                return node
+    raise Untraceable
 
-    setattr(_Proxy, f"__{operation.__name__}__", record)
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_code(constant)
 
 
-for _operation in IN_PLACE:
-    _record_in_place(_operation)
+def _operator(op: ast.AST) -> str:
+    if type(op) not in _OPERATORS:
+        raise Untraceable
+    return _OPERATORS[type(op)]
 
 
-class _Tracer(fx.Tracer):
-    """Looks inside the small wrappers that hold a norm, such as a Sequential, and calls every other module."""
+def _is_operator(value: Any) -> bool:
+    return inspect.isroutine(value) and any(vars(space).get(value.__name__) is value for space in (torch, functional))
 
-    proxy_buffer_attributes = True
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.inlined: list[str] = []
+def _of_pytorch(value: Any) -> Any:
+    """PyTorch's own names are taken to keep their meaning."""
+    package = isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "torch"
+    if not (package or isinstance(value, torch.dtype) or _is_operator(value) or value is is_scripting):
+        raise Untraceable
+    return value
 
-    def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Proxy(node, self)
 
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        if not (_may_end_in_norm(m) and _is_chain(m)) or _layers.has_hooks(m):
-            return True
-        self.inlined.append(module_qualified_name)
-        return False
+def _is_none(value: Any) -> bool:
+    if value is MISSING or (isinstance(value, fx.Node) and value.op not in ("placeholder", "get_attr")):
+        raise Untraceable
+    return value is None
+
+
+def _argument(value: Any) -> Any:
+    """`value`, if a graph can hold it."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_argument, value))
+    if type(value) is slice:
+        return slice(*map(_argument, (value.start, value.stop, value.step)))
+    if not (isinstance(value, fx.Node) or value is ... or is_constant(value)):
+        raise Untraceable
+    return value
+
+
+def _is_plain_sequence(module: nn.Module) -> bool:
+    protocol = "__iter__", "__getitem__", "__len__"
+    return None not in module._modules.values() and any(
+        all(getattr(type(module), name, None) is getattr(base, name) for name in protocol)
+        for base in (nn.Sequential, nn.ModuleList)
+    )
 
 
 def _may_end_in_norm(module: nn.Module) -> bool:
@@ -84,66 +331,3 @@ def _may_end_in_norm(module: nn.Module) -> bool:
     return any(_layers.is_norm(unfused_type(child)) for child in children) or (
         nested and _may_end_in_norm(children[-1])
     )
-
-
-def _is_chain(module: nn.Module) -> bool:
-    traced = trace(module)
-    return traced is not None and all(node.op != "call_function" for node in traced[0].nodes)
-
-
-def trace(module: nn.Module) -> tuple[fx.Graph, list[str]] | None:
-    """The graph, and the paths of the modules that it looked inside; None if a graph cannot stand for `forward`."""
-    if not _is_plain(module):
-        return None
-    attributes, python_random, torch_random = set(vars(module)), random.getstate(), torch.get_rng_state()
-    tracer, kind = _Tracer(), type(module)
-    try:
-        module.__class__ = unfused_type(module)
-        graph = tracer.trace(module)
-    except Exception:  # control flow that depends on the data, and whatever else a proxy cannot do
-        graph = None
-    finally:
-        module.__class__ = kind
-    drew = random.getstate() != python_random or not torch.equal(torch.get_rng_state(), torch_random)
-    random.setstate(python_random)
-    torch.set_rng_state(torch_random)
-    frozen_tensors = set(vars(module)) - attributes
-    for name in frozen_tensors:
-        delattr(module, name)
-    return None if graph is None or drew or frozen_tensors else (graph, ["", *tracer.inlined])
-
-
-@dataclass(frozen=True)
-class Assumption:
-    """How one module was when a graph was traced through it."""
-
-    path: tuple[str, ...]
-    settings: tuple[tuple[str, Any], ...]
-    children: tuple[tuple[str, type], ...]
-
-    @staticmethod
-    def about(root: nn.Module, path: str, mode_matters: bool) -> "Assumption":
-        module = root.get_submodule(path)
-        read_when_run = _layers.is_norm(unfused_type(module)) or _layers.is_foldable(module)
-        simple = (bool, int, float, str, tuple, type(None))
-        settings = [
-            (name, value)
-            for name, value in vars(module).items()
-            if isinstance(value, simple)
-            and name[0] != "_"
-            and not read_when_run
-            and (mode_matters or name != "training")
-        ]
-        return Assumption(tuple(filter(None, path.split("."))), tuple(settings), tuple(_children(module)))
-
-    def holds(self, module: Any) -> bool:
-        """The assumptions about a module's parents are checked first, so the path exists."""
-        for name in self.path:
-            module = module._modules[name]
-        if self.path and _layers.has_hooks(module):
-            return False
-        return tuple(_children(module)) == self.children and all(getattr(module, k) == v for k, v in self.settings)
-
-
-def _children(module: nn.Module) -> Iterator[tuple[str, type]]:
-    return ((name, unfused_type(child)) for name, child in module._modules.items() if child is not None)
