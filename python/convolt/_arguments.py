@@ -30,14 +30,29 @@ def extents(name: str, value: Any) -> list[int]:
         raise TypeError(f"{name}: is {value!r}, but must be an integer or a sequence of integers") from None
 
 
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}: is {value!r}, but must be an integer") from None
+
+
+def number(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name}: is {value!r}, but must be a number")
+    return float(value)
+
+
 def activation_triple(activation: Activation) -> tuple[str, float, float]:
     if activation is None:
         return "identity", 0.0, 0.0
     if activation == "leaky_relu":
         return "leaky_relu", 0.01, 0.0
+    if not (isinstance(activation, Sequence) and activation):
+        raise TypeError(f"activation: is {activation!r}, but must be a name such as 'relu', or a name and its numbers")
     name, *numbers = [activation] if isinstance(activation, str) else activation
     needed = {"leaky_relu": 1, "clamp": 2}.get(str(name), 0)
     if len(numbers) != needed:
         raise ValueError(f"activation: is {activation!r}, but {name} takes {needed} numbers")
-    low, high, *_ = [*map(float, numbers), 0.0, 0.0]
+    low, high, *_ = [*(number("activation", value) for value in numbers), 0.0, 0.0]
     return str(name), low, high

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _core
-from ._arguments import Activation, Array, Extents, activation_triple, extents
+from ._arguments import Activation, Array, Extents, activation_triple, extents, integer
 from ._frameworks import call_on, needs_gradient
 
 OPERANDS = ("input", "weight", "grad_output")
@@ -48,12 +48,12 @@ class Convolution:
             [] if self.padding_end is None else extents("padding_end", self.padding_end),
             extents("dilation", self.dilation),
             [] if self.output_padding is None else extents("output_padding", self.output_padding),
-            self.groups,
+            integer("groups", self.groups),
             self.output_padding is not None,
         )
         with call_on(self.workspace_limit, **known, bias=bias, residual=residual) as call:
             function = activation_triple(activation)
-            return call.conv(PASSES[unknown], operands, geometry, (bias, residual), function, self.allow_tf32)
+            return call.conv(PASSES[unknown], operands, geometry, (bias, residual), function, bool(self.allow_tf32))
 
     def forward(self, x: Any, w: Any, bias: Any, residual: Any, activation: Activation) -> Any:
         if getattr(x, "ndim", 0) + 1 == getattr(w, "ndim", 0) > 2:  # one sample, with no batch axis
@@ -84,6 +84,8 @@ def conv(
         workspace_limit: The most bytes of scratch memory to use; 0 always works.
     """
     if isinstance(padding, str):
+        if padding_end is not None:
+            raise ValueError(f"padding_end: is {padding_end}, but cannot be given with padding={padding!r}")
         padding, padding_end = _named_padding(padding, weight.shape[2:], stride, dilation)
     relation = Convolution(stride, padding, padding_end, dilation, groups, None, allow_tf32, workspace_limit)
     result: Array = relation.forward(input, weight, bias, residual, activation)
@@ -107,6 +109,7 @@ def conv_transpose(
     workspace_limit: int | None = None,
 ) -> Array:
     """Transposed convolution. weight is (C, K / groups, taps...); the keyword arguments are those of `conv`."""
+    output_padding = extents("output_padding", output_padding)
     relation = Convolution(stride, padding, padding_end, dilation, groups, output_padding, allow_tf32, workspace_limit)
     result: Array = relation.forward(input, weight, bias, residual, activation)
     return result

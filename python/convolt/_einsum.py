@@ -26,7 +26,7 @@ def einsum(
         result = _gradients.einsum(equation, a, b, allow_tf32, workspace_limit)
     else:
         with call_on(workspace_limit, a=a, b=b) as call:
-            result = call.einsum(equation, a, b, allow_tf32)
+            result = call.einsum(equation, a, b, bool(allow_tf32))
     return result
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _core
+from ._arguments import integer
 
 
 def _channels_last(sizes: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -66,7 +67,14 @@ class PyTorch(Framework):
     """Work goes on the current stream of the input's device."""
 
     def export(self, array: Any) -> Any:
-        return sys.modules["torch"].utils.dlpack.to_dlpack(array.detach().resolve_neg())
+        torch = sys.modules["torch"]
+        recording = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        if recording or torch.jit.is_tracing() or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise RuntimeError(
+                "a trace or a forward-mode gradient would miss convolt's array functions: "
+                "use PyTorch's own under convolt.torch.enable()"
+            )
+        return torch.utils.dlpack.to_dlpack(array.detach().resolve_neg())
 
     def empty(self, sizes: Sequence[int], channels_last: bool, like_input: bool) -> Any:
         torch = sys.modules["torch"]
@@ -100,7 +108,7 @@ def call_on(workspace_limit: int | None = None, **arrays: object) -> Iterator[_c
     for name, array in others:
         if array is not None and _kind_of(name, array) is not kind:
             raise TypeError(f"{name}: is a {_title(array)}, but {first} is a {_title(like)}")
-    if workspace_limit is not None and workspace_limit < 0:
+    if workspace_limit is not None and integer("workspace_limit", workspace_limit) < 0:
         raise ValueError(f"workspace_limit: is {workspace_limit}, but must not be negative")
     framework = kind(like)
     with framework.stream() as stream:
@@ -114,6 +122,12 @@ def is_torch(array: object) -> bool:
 def needs_gradient(*arrays: Any) -> bool:
     """Whether PyTorch's autograd is recording any of these."""
     return any(is_torch(array) and array.requires_grad for array in arrays) and sys.modules["torch"].is_grad_enabled()
+
+
+def mark_written(array: object) -> None:
+    """So that autograd refuses a backward pass that needs what was there before."""
+    if is_torch(array):
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 def _title(array: object) -> str:

@@ -6,8 +6,8 @@ Each computes `activation(norm(input) * weight + bias + residual)`, and keeps th
 from dataclasses import dataclass
 from typing import Any, Generic, Literal
 
-from ._arguments import Activation, Array, activation_triple
-from ._frameworks import call_on, needs_gradient
+from ._arguments import Activation, Array, activation_triple, integer, number
+from ._frameworks import call_on, mark_written, needs_gradient
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Norm:
         else:
             wanted = ["y"] * (arrays["y"] is None) + ["mean", "inverse_deviation"] * return_statistics
             made = arrays | self._run(arrays, wanted)
+            mark_written(arrays["y"])
             results = made["y"], made.get("mean"), made.get("inverse_deviation")
         return (results[0], results[1:]) if return_statistics else results[0]
 
@@ -81,7 +82,7 @@ def batch_norm(
         out: Where to write the result. It may be `input` or `residual`.
         return_statistics: Returns `(result, (mean, inverse_deviation))`, as `batch_norm_backward` needs.
     """
-    return Norm(mode, 1, training, eps, activation, momentum).forward(
+    return Norm(mode, 1, bool(training), number("eps", eps), activation, number("momentum", momentum)).forward(
         return_statistics,
         x=input,
         y=out,
@@ -106,7 +107,7 @@ def group_norm(
     return_statistics: bool = False,
 ) -> Any:
     """Normalises each group of each sample's channels. The keyword arguments are those of `batch_norm`."""
-    norm = Norm("group", num_groups, True, eps, activation)
+    norm = Norm("group", integer("num_groups", num_groups), True, number("eps", eps), activation)
     return norm.forward(return_statistics, x=input, y=out, scale=weight, bias=bias, residual=residual)
 
 
@@ -144,7 +145,7 @@ def batch_norm_backward(
         statistics: In training, those that the forward pass returned. Otherwise, the running mean and variance.
     """
     names = ("mean", "inverse_deviation") if training else ("running_mean", "running_variance")
-    return Norm(mode, 1, training, eps, activation).backward(
+    return Norm(mode, 1, bool(training), number("eps", eps), activation).backward(
         x=input, dy=grad_output, scale=weight, bias=bias, residual=residual, **dict(zip(names, statistics, strict=True))
     )
 
@@ -162,6 +163,6 @@ def group_norm_backward(
 ) -> NormGradients[Array]:
     """The gradients of `group_norm`, given its arguments and the statistics that it returned."""
     mean, inverse = statistics
-    return Norm("group", num_groups, True, 0.0, activation).backward(
+    return Norm("group", integer("num_groups", num_groups), True, 0.0, activation).backward(
         x=input, dy=grad_output, scale=weight, bias=bias, residual=residual, mean=mean, inverse_deviation=inverse
     )

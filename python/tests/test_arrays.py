@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from support import DTYPES, assert_close, channels_last, cotangent, with_gradients
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 
 import convolt
@@ -187,6 +189,32 @@ def test_a_norm_runs_in_place():
     assert_close(torch.from_numpy(x), want)
 
 
+def test_autograd_knows_when_a_saved_tensor_is_overwritten():
+    y = torch.randn(2, 4, 3, requires_grad=True).exp()
+    with torch.no_grad():
+        convolt.group_norm(y, 2, out=y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_trace_or_a_tangent_is_refused_rather_than_lost():
+    x, w = torch.randn(2, 4, 5), torch.randn(4, 4, 3)
+    with pytest.raises(RuntimeError, match="would miss"):
+        torch.jit.trace(convolt.conv, (x, w))
+    with pytest.raises(RuntimeError, match="would miss"):
+        make_fx(lambda x, w: convolt.conv(x, w))(x, w)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="would miss"):
+        convolt.conv(forward_ad.make_dual(x, x), w)
+
+
+def test_a_recorded_call_refuses_what_a_plain_one_does():
+    x, strided = torch.randn(2, 4, 5, requires_grad=True), torch.ones(5, 4).T
+    with pytest.raises(ValueError, match="packed"):
+        convolt.batch_norm(x, strided, strided.clone(), training=True, mode="per_activation")
+    with pytest.raises(ValueError, match="bias"):
+        convolt.conv(x, torch.randn(4, 4, 3), torch.ones(2, 2))
+
+
 X, W, V = np.ones((2, 4, 6, 6), np.float32), np.ones((4, 4, 3, 3), np.float32), np.ones(4, np.float32)
 
 
@@ -197,6 +225,11 @@ X, W, V = np.ones((2, 4, 6, 6), np.float32), np.ones((4, 4, 3, 3), np.float32), 
         (lambda: convolt.conv(X, W, stride=0), ValueError, "stride"),
         (lambda: convolt.conv(X, W, stride=1.5), TypeError, "stride: is 1.5"),
         (lambda: convolt.conv(X, W, stride=2, padding="same"), ValueError, "stride: is 2"),
+        (lambda: convolt.conv(X, W, padding="same", padding_end=3), ValueError, "padding_end: is 3"),
+        (lambda: convolt.conv_transpose(X, W, output_padding=None), TypeError, "output_padding: is None"),
+        (lambda: convolt.conv(X, W, groups=1.0), TypeError, "groups: is 1.0"),
+        (lambda: convolt.conv(X, W, activation=torch.relu), TypeError, "activation: is"),
+        (lambda: convolt.batch_norm(X, V, V, momentum=None), TypeError, "momentum: is None"),
         (lambda: convolt.conv(X, W, V[:3]), ValueError, "bias: is 3"),
         (lambda: convolt.conv(X, W, activation="swish"), ValueError, "'swish'.*silu"),
         (lambda: convolt.conv(X, W, activation="clamp"), ValueError, "clamp takes 2 numbers"),

@@ -45,9 +45,11 @@ def conv(
     y: Tensor = _Convolution.apply(relation, unknown, *operands)  # type: ignore[no-untyped-call]
     dtype = y.dtype
     if bias is not None:
+        if bias.shape != y.shape[1:2]:
+            raise ValueError(f"bias: has shape {tuple(bias.shape)}, but must be {tuple(y.shape[1:2])}")
         y = y + bias.reshape(y.shape[1], *[1] * (y.ndim - 2))
     if residual is not None:
-        y = y + residual
+        y = y + residual.expand_as(y)
     return _operators.activate(y, activation).to(dtype)
 
 
@@ -111,6 +113,8 @@ def norm(settings: Norm, x: Tensor, y: Tensor | None, **arrays: Tensor | None) -
     _adapter.load()
     tensors = [x, *map(arrays.get, ("scale", "bias", "residual", "running_mean", "running_variance"))]
     if settings.mode == "per_activation":  # each position becomes a channel
+        if settings.training and not all(t is None or t.is_contiguous() for t in tensors[-2:]):
+            raise ValueError("running_mean and running_var: must be packed, to be updated in place")
         tensors = [t if t is None else t.flatten(t.ndim - x.ndim + 1) for t in tensors]
     options = _operators.NormOptions(
         group=settings.groups if settings.mode == "group" else 0,
