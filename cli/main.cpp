@@ -59,7 +59,8 @@ int dispatch(int count, char** arguments) {
         ->excludes("--device");
   }
   for (CLI::App* command : {running, explaining, compiling}) {
-    command->add_option("--workspace", options.workspace, "Its limit in bytes")->check(CLI::NonNegativeNumber);
+    command->add_option("--workspace", options.workspace, "Its limit in bytes")
+        ->check(CLI::Range(std::int64_t{0}, INT64_MAX));
   }
   compiling->add_option("--output", options.output, "Also write each kernel to this folder, as .cubin or .hsaco");
   compiling->add_option("--pack", options.pack, "Also write all the kernels to this file, for CONVOLT_PACK");

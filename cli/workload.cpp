@@ -2,6 +2,7 @@
 #include "workload.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -131,8 +132,15 @@ Workload plan_workload(const Options& options, const Chip& chip, int each_family
                            .effort = options.effort * CheckOptions().effort,
                            .in_place = options.in_place,
                            .non_finite = options.non_finite};
+  if (std::isnan(options.effort)) refuse("--effort: is nan, but must be a number");
   const ProblemList list = problems_of(options);
   const std::vector<ListedProblem>& problems = list.problems;
+  const auto reads_non_finite = [&](const ListedProblem& listed) {
+    const std::vector<Operand> all = operands(listed.problem);
+    return options.non_finite < std::ssize(all) && all[options.non_finite].access != Access::write;
+  };
+  if (options.non_finite >= 0 && std::ranges::none_of(problems, reads_non_finite))
+    refuse("--non-finite: is {}, but no problem reads an operand with that index", options.non_finite);
   std::vector<std::vector<Choice>> choices(problems.size());
   std::vector<std::string> errors(problems.size());
   parallel_for(problems.size(), [&](std::size_t index) {

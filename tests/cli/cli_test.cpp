@@ -65,6 +65,7 @@ TEST_F(Cli, BadInputExitsWithTwoAndSaysWhy) {
   EXPECT_THAT(output("convolt run" + layer + "--device tpu", 2), HasSubstr("tpu"));
   EXPECT_THAT(output("convolt run" + layer + "--algorithm 'patch rose=4'", 2), HasSubstr("rose: is an unknown key"));
   EXPECT_THAT(output("convolt run" + layer + "--fast", 2), HasSubstr("--fast"));
+  EXPECT_THAT(output("convolt run" + layer + "--non-finite 99", 2), HasSubstr("no problem reads"));
 }
 
 TEST_F(Cli, AProblemThatDoesNotFitInMemoryFailsAlone) {
