@@ -234,8 +234,11 @@ std::vector<Choice> general_choices(const Problem& problem, const Chip& chip) {
   std::vector<Choice> choices;
   if (writes_nothing(problem)) return choices;
   const Offers<Algorithm> offers(problem, chip);
-  for (const Candidate& one : offers.candidates(general_algorithms()))
-    choices.push_back(offers.build(one, Chooser::caller));
+  const std::vector<Candidate> all = offers.candidates(general_algorithms());
+  for (const Candidate& one : all) {
+    const double best = std::ranges::min(all, {}, &Candidate::predicted_microseconds).predicted_microseconds;
+    if (one.predicted_microseconds <= 1.5 * best) choices.push_back(offers.build(one, Chooser::caller));
+  }
   return choices;
 }
 

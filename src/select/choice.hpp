@@ -32,7 +32,7 @@ constexpr double forgiven_loss = 0.16;
 std::optional<Choice> choose_stocked(const Problem& problem, const Chip& chip, const Stock& stock, double loss,
                                      std::size_t workspace_limit);
 
-/// Those of `general_algorithms` that take the problem.
+/// Those of `general_algorithms` that take the problem nearly as well as any of them does.
 std::vector<Choice> general_choices(const Problem& problem, const Chip& chip);
 
 }  // namespace convolt

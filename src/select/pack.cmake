@@ -7,9 +7,12 @@ file(GLOB workloads ${PROJECT_SOURCE_DIR}/bench/workloads/conv/*.txt)
 set(CONVOLT_PACK_LAYERS ${PROJECT_SOURCE_DIR}/bench/corpus/model_layers.txt ${workloads}
     CACHE STRING "Files of the convolutions that the pack is for")
 
-# Writes the problems that networks of those layers meet, with the commonest types and layouts first.
+# Writes the problems of whole training steps, and then those that networks of the layers meet, with the commonest
+# types and layouts first.
 function(write_pack_problems file)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CONVOLT_PACK_LAYERS})
+  set(steps ${PROJECT_SOURCE_DIR}/bench/corpus/step_problems.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${steps} ${CONVOLT_PACK_LAYERS})
+  file(READ ${steps} problems)
   foreach(path IN LISTS CONVOLT_PACK_LAYERS)
     file(STRINGS ${path} lines REGEX "^conv ")
     list(APPEND layers ${lines})
@@ -29,11 +32,10 @@ function(write_pack_problems file)
     add(layers "${form} pass=fwd terms=bias")
     add(layers "${form} pass=wrw dbias=1")
   endforeach()
+  add(norms "dtype=f16 layout=nchw")
   foreach(activation relu "relu residual=1" clamp:0:6 silu)
     add(norms "dtype=bf16 pass=train,bwd activation=${activation}")
   endforeach()
-  # Global pooling hands the last norm a gradient that is channels-first.
-  string(PREPEND problems "batchnorm shape=64x1280x7x7 pass=bwd dtype=bf16 y_strides=62720x49x7x1\n")
   file(CONFIGURE OUTPUT ${file} CONTENT "${problems}")
 endfunction()
 

@@ -63,6 +63,10 @@ std::vector<Algorithm> general_algorithms() {
       all.emplace_back(GemmAlgorithm{.splits = splits, .swapped = swapped, .general = true});
     }
   }
+  for (const NormSchedule schedule : {NormSchedule::split, NormSchedule::finished}) {
+    all.emplace_back(NormAlgorithm{.schedule = schedule, .walk = NormWalk::channels, .unroll = 8, .lanes = 32});
+    all.emplace_back(NormAlgorithm{.schedule = schedule, .walk = NormWalk::pixels, .unroll = 8});
+  }
   return all;
 }
 

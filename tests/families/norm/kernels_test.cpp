@@ -1,6 +1,7 @@
 // Normalisation against the reference: each schedule and walk, options, views, and limits.
 #include "convolt/text.hpp"
 #include "families/norm/devices.hpp"
+#include "select/choice.hpp"
 #include "support/layers.hpp"
 
 namespace convolt::test {
@@ -28,6 +29,18 @@ class NormKernels : public OnEachDevice {
 
   static constexpr std::size_t each_kind = 100;
 };
+
+TEST_P(NormKernels, GeneralKernelsAreRight) {
+  if (device.kind == DeviceKind::cpu) GTEST_SKIP() << "they are for GPUs";
+  Trials general = trials(12);
+  for (const char* line : {"batchnorm shape=3x37x5x7 pass=train,bwd", "groupnorm shape=2x9x50 groups=3 layout=nchw"}) {
+    for (const ListedProblem& listed : parse_line(line)) {
+      for (const Choice& choice : general_choices(listed.problem, general.chip))
+        general.add(listed.problem, {choice.candidate.algorithm}, {});
+    }
+  }
+  general.expect_right();
+}
 
 TEST_P(NormKernels, EachScheduleAndWalkIsRight) {
   expect_right(
