@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cpu/dots.hpp"
 #include "cpu/norm.hpp"
 #include "cpu/schedule.hpp"
 #include "cpu/stencil.hpp"
@@ -17,6 +18,7 @@ CpuAlgorithm usual_algorithm(const Chip& chip) {
           .block_kib = std::clamp(chip.shared_per_multiprocessor / 1024 * 5 / 8, 128, 1024)};
 }
 
+constexpr double phased_weight = 1.3;  // each product reads all of dy, and writes parts of the same lines of dx
 constexpr Rule lacks_instructions = "the processor must have the instructions";
 
 class NormFamily final : public Family<CpuAlgorithm> {
@@ -42,6 +44,7 @@ class ProductFamily final : public Family<CpuAlgorithm> {
  public:
   ProductFamily(const Problem& problem, const Chip& chip) : chip_(chip), product_(product_of(problem)) {
     if (const auto* conv = std::get_if<ConvProblem>(&problem)) conv_ = lower(*conv);
+    if (conv_) phased_ = phased_products(*conv_);
   }
 
   std::vector<CpuAlgorithm> proposals() const override {
@@ -60,6 +63,8 @@ class ProductFamily final : public Family<CpuAlgorithm> {
     if (can_swap()) offer(Lanes::columns, true);
     if (product_.extent(Role::group) > 1) offer(Lanes::groups, false);
     if (product_.extent(Role::row) > 1 && product_.extent(Role::column) < 4 * lanes) offer(Lanes::rows, false);
+    if (std::min(product_.extent(Role::row), product_.extent(Role::column)) <= 4) offer(Lanes::steps, false);
+    if (!phased_.empty()) all.emplace_back(usual_algorithm(chip_)).phased = true;
     if (conv_ && conv_->group_inputs * conv_->group_outputs == 1) all.push_back(direct_algorithm());
     return all;
   }
@@ -68,14 +73,25 @@ class ProductFamily final : public Family<CpuAlgorithm> {
     if (algorithm.instructions > best_instruction_set()) return {.broken = lacks_instructions};
     if (algorithm.direct)
       return conv_ ? estimate_stencil(*conv_, algorithm, chip_) : Estimate{.broken = "only a convolution is direct"};
-    if (algorithm.swapped && !can_swap()) return {.broken = "a padded or overlapping input cannot be swapped"};
-    const Schedule& found = schedule_for(algorithm);
-    return {.microseconds = found.cycles / chip_.clocks_per_microsecond, .workspace = found.workspace()};
+    if (algorithm.lanes == Lanes::steps) return estimate_dots(product_, algorithm, chip_);
+    if (algorithm.swapped && (algorithm.phased || !can_swap()))
+      return {.broken = "a padded or overlapping input cannot be swapped"};
+    if (algorithm.phased && phased_.empty()) return {.broken = "only a long, uneven backward stride is phased"};
+    Estimate total;
+    for (const Schedule& found : schedules_for(algorithm)) {
+      total.microseconds += (algorithm.phased ? phased_weight : 1) * found.cycles / chip_.clocks_per_microsecond;
+      total.workspace = std::max(total.workspace, found.workspace());
+    }
+    return total;
   }
 
   Program build(const CpuAlgorithm& algorithm) const override {
     if (algorithm.direct) return {{stencil_call(*conv_, algorithm)}};
-    return {{HostCall([found = schedule_for(algorithm)](const Bindings& bindings) { run(found, bindings); })}};
+    if (algorithm.lanes == Lanes::steps) return {{dots_call(product_, algorithm)}};
+    Program program;
+    for (const Schedule& found : schedules_for(algorithm))
+      program.steps.emplace_back(HostCall([found](const Bindings& bindings) { run(found, bindings); }));
+    return program;
   }
 
  private:
@@ -101,18 +117,21 @@ class ProductFamily final : public Family<CpuAlgorithm> {
     return counts;
   }
 
-  const Schedule& schedule_for(const CpuAlgorithm& algorithm) const {
+  const std::vector<Schedule>& schedules_for(const CpuAlgorithm& algorithm) const {
     for (const auto& [searched, found] : schedules_) {
       if (searched == algorithm) return found;
     }
-    const Product product = algorithm.swapped ? swapped(product_) : product_;
-    return schedules_.emplace_back(algorithm, schedule(product, algorithm, chip_)).second;
+    std::vector<Schedule> found;
+    for (const Product& product : algorithm.phased ? std::span(phased_) : std::span(&product_, 1))
+      found.push_back(schedule(algorithm.swapped ? swapped(product) : product, algorithm, chip_));
+    return schedules_.emplace_back(algorithm, std::move(found)).second;
   }
 
   const Chip& chip_;
   Product product_;
   std::optional<LoweredConv> conv_;
-  mutable std::vector<std::pair<CpuAlgorithm, Schedule>> schedules_;
+  std::vector<Product> phased_;
+  mutable std::vector<std::pair<CpuAlgorithm, std::vector<Schedule>>> schedules_;
 };
 
 }  // namespace

@@ -98,8 +98,8 @@ struct Lookahead {
   }
 };
 
-/// How the micro-kernel fetches its factors. The first three are `Lanes`. In `merged`, a few small groups share a
-/// vector of columns, and each lane picks its own group's element from a vector of A.
+/// How the micro-kernel fetches its factors. The first three are those of `Lanes`. In `merged`, a few small groups
+/// share a vector of columns, and each lane picks its own group's element from a vector of A.
 enum class Mode { columns, groups, rows, merged };
 
 /// What A and B hold: an f32 in each word, or a pair of bf16; or else B holds f32, and A its own narrow type.
@@ -193,6 +193,16 @@ struct Stencil {
   std::array<Ahead, 2> ahead{};
 };
 
+/// Adds the dot product of a contiguous run of each input to each of a few sums.
+struct Dots {
+  std::array<const std::byte*, 2> inputs{};
+  std::array<Index, 2> pitches{};  // bytes from one output's run to the next one's
+  Format format = Format::word;
+  Index steps = 0;
+  Index outputs = 0;
+  float* sums = nullptr;
+};
+
 /// A matrix of a normalisation's elements, whose rows are contiguous. Either its columns or its rows are channels.
 ///
 /// With `centred = x - mean`, `y = activation(centred * gain + bias + residual)`. With `g` the gradient before the
@@ -233,6 +243,8 @@ struct Kernels {
   Index stencil_outputs;   // that stay in registers
   /// Null if there is no such kernel.
   Stencil::Function (*stencil)(int taps, int stride, Format format, bool weight_gradient);
+
+  void (*dots)(const Dots& dots);
 
   void (*copy)(const Transfer& transfer, const CopyPlane& plane);
 

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
+#include <set>
+#include <utility>
 
 #include "problem/gemm_form.hpp"
-#include "problem/lowering.hpp"
 
 namespace convolt::cpu {
 namespace {
@@ -100,6 +102,10 @@ class ConvLoops {
 
   void start_b_at(Move move) { product_.tensors[b].offset += distance(b, move); }
 
+  void start_e_at(Move move) {
+    for (int slot = e; slot < std::ssize(tensors_); ++slot) product_.tensors[slot].offset += distance(slot, move);
+  }
+
   Product with_channels() {
     const Index inputs = conv_.group_inputs;
     const Index outputs = conv_.group_outputs;
@@ -133,22 +139,53 @@ class ConvLoops {
   Product product_;
 };
 
+/// Phases of an undilated axis of dx that have equally many taps, and equally many positions inside dx. Position
+/// `stride * row + phase - pad` takes tap `phase + stride * step` from place `row - step` of dy.
+struct PhaseRun {
+  Index first_phase;
+  Index phases;
+  Index first_row;
+  Index rows;
+  Index steps;
+};
+
+/// At most four, which cover the axis.
+std::vector<PhaseRun> phase_runs(const ConvAxis& axis) {
+  const Index stride = axis.stride;
+  const std::set edges{Index{0}, axis.taps % stride, axis.pad % stride, (axis.input + axis.pad) % stride, stride};
+  std::vector<PhaseRun> runs;
+  for (const auto [first, end] : std::views::pairwise(edges)) {
+    const Index first_row = ceil_div(axis.pad - first, stride);
+    const Index rows = ceil_div(axis.input + axis.pad - first, stride) - first_row;
+    if (rows > 0) runs.push_back({first, end - first, first_row, rows, ceil_div(axis.taps - first, stride)});
+  }
+  return runs;
+}
+
+/// The positions of dx within one stride all read the same places of dy, so they are columns.
+void add_phases(ConvLoops& loops, const ConvAxis& axis, const PhaseRun& run, int along) {
+  const Index reads = run.steps > 0 ? 1 : 0;
+  const int in_dy = run.steps > 0 ? along : 0;
+  loops.add_window(axis.output, reads * (run.first_row + 1 - run.steps));
+  loops.start_b_at({along, reads * (run.first_phase + axis.stride * (run.steps - 1))});
+  loops.start_e_at({along, axis.stride * run.first_row + run.first_phase - axis.pad});
+  loops.add(Role::row, run.rows, {in_dy, reads}, {}, {along, axis.stride});
+  loops.add(Role::column, run.phases, {}, {along, 1}, {along, 1});
+  loops.add(Role::step, run.steps, {in_dy, reads}, {along, -axis.stride}, {});
+}
+
+bool is_one_run(const ConvAxis& axis) {
+  return axis.dilation == 1 && axis.taps % axis.stride == 0 && axis.pad % axis.stride == 0 &&
+         axis.input % axis.stride == 0;
+}
+
 /// Taps are walked backwards, so that dy is walked forwards.
 void add_backward_data(ConvLoops& loops, const ConvAxis& axis, int along) {
-  const Index stride = axis.stride;
-  if (axis.dilation == 1 && axis.taps % stride == 0 && axis.pad % stride == 0 && axis.input % stride == 0) {
-    // The positions of dx within one stride all read the same places of dy, so they are columns.
-    loops.add_window(axis.output, (axis.pad - axis.taps) / stride + 1);
-    loops.start_b_at({along, axis.taps - stride});
-    loops.add(Role::row, axis.input / stride, {along, 1}, {}, {along, stride});
-    loops.add(Role::column, stride, {}, {along, 1}, {along, 1});
-    loops.add(Role::step, axis.taps / stride, {along, 1}, {along, -stride}, {});
-  } else {
-    loops.add_window(axis.output, axis.pad + 1 - axis.reach(), stride);
-    loops.start_b_at({along, axis.taps - 1});
-    loops.add(Role::row, axis.input, {along, 1}, {}, {along, 1});
-    loops.add(Role::step, axis.taps, {along, axis.dilation}, {along, -1}, {});
-  }
+  if (is_one_run(axis)) return add_phases(loops, axis, phase_runs(axis)[0], along);
+  loops.add_window(axis.output, axis.pad + 1 - axis.reach(), axis.stride);
+  loops.start_b_at({along, axis.taps - 1});
+  loops.add(Role::row, axis.input, {along, 1}, {}, {along, 1});
+  loops.add(Role::step, axis.taps, {along, axis.dilation}, {along, -1}, {});
 }
 
 Product conv_product(const LoweredConv& conv) {
@@ -216,6 +253,23 @@ Product product_of(const Problem& problem) {
   if (const auto* conv = std::get_if<ConvProblem>(&problem)) return conv_product(lower(*conv));
   if (const auto* gemm = std::get_if<GemmProblem>(&problem)) return gemm_product(*gemm);
   return gemm_product(gemm_problem(std::get<ContractionProblem>(problem)));
+}
+
+std::vector<Product> phased_products(const LoweredConv& conv) {
+  const auto gains = [](const ConvAxis& axis) { return axis.stride > 2 && axis.dilation == 1 && !is_one_run(axis); };
+  if (conv.pass != Pass::backward_data || std::ranges::none_of(conv.axes, gains)) return {};
+  std::vector<ConvLoops> parts{ConvLoops(conv)};
+  for (int along = 2; const ConvAxis& axis : conv.axes) {
+    for (const ConvLoops& part : std::exchange(parts, {})) {
+      if (gains(axis)) {
+        for (const PhaseRun& run : phase_runs(axis)) add_phases(parts.emplace_back(part), axis, run, along);
+      } else {
+        add_backward_data(parts.emplace_back(part), axis, along);
+      }
+    }
+    ++along;
+  }
+  return parts | std::views::transform(&ConvLoops::with_channels) | std::ranges::to<std::vector>();
 }
 
 Product swapped(Product product) {

@@ -7,6 +7,7 @@
 
 #include "convolt/problem.hpp"
 #include "cpu/kernels.hpp"
+#include "problem/lowering.hpp"
 
 namespace convolt::cpu {
 
@@ -57,6 +58,10 @@ struct Product {
 
 /// For a valid problem with an output, other than a normalisation or a bias gradient.
 Product product_of(const Problem& problem);
+
+/// Backward data as products that write disjoint parts of dx, in each of which a long stride's phases are columns.
+/// None if `product_of` is that already, or has no such stride.
+std::vector<Product> phased_products(const LoweredConv& conv);
 
 /// With A and B, and rows and columns, exchanged. For a product with no windows.
 Product swapped(Product product);

@@ -6,6 +6,7 @@
 
 #include "cpu/arithmetic.hpp"
 #include "cpu/in_place.hpp"
+#include "cpu/threads.hpp"
 
 namespace convolt::cpu {
 namespace {
@@ -192,8 +193,7 @@ class BlockSearch {
     const double sums = schedule.stagings[e].bytes();
     if (!schedule.writes_in_place && !schedule.product.epilogue.terms.empty()) bytes += sums;
     if (schedule.splits > 1) cycles += real(ceil_div(schedule.tasks(), threads_) * schedule.splits) * sums / 4;
-    constexpr double waking_threads = 6000;
-    return {.bytes = bytes, .cycles = cycles + (tasks > 1 ? waking_threads : 0)};
+    return {.bytes = bytes, .cycles = cycles + (tasks > 1 ? waking_cycles : 0)};
   }
 
   Schedule& schedule_;

@@ -27,6 +27,9 @@ class Tasks {
   std::size_t finished_ = 0;
 };
 
+/// What the cost models charge for sharing out more than one task.
+constexpr double waking_cycles = 6000;
+
 /// Calls `work` on each thread, with tasks from [0, count). What a thread throws is thrown here.
 void share_out(Index count, const std::function<void(Tasks&)>& work);
 

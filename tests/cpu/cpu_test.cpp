@@ -1,4 +1,5 @@
 // What the CPU device promises beyond conformance: every instruction set, any blocks, and its threads.
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -89,6 +90,37 @@ TEST_P(EachInstructionSet, DepthwiseStencilsAreRight) {
         {.data = random.one_in(2) ? Data::integer : Data::real, .effort = 4e6, .non_finite = finite ? -1 : data});
   }
   EXPECT_GT(stencils, scaled(40));
+  trials.expect_right();
+}
+
+TEST_P(EachInstructionSet, LongStridesAreRightInPhases) {
+  for (int index = 0; index < scaled(60); ++index) {
+    const auto pair = [&](int low, int high) {
+      return fmt::format("{}x{}", random.between(low, high), random.between(low, high));
+    };
+    const bool transposed = index % 2 == 0;
+    const std::string line = fmt::format(
+        "{} n=2 c=6 k=4 groups={} input={} filter={} stride={}x{} pad={} pass={} dtype={} layout={} {}",
+        transposed ? "conv_transpose" : "conv", random.pick({1, 2}), transposed ? pair(7, 9) : pair(11, 30),
+        pair(1, 11), random.between(1, 7), random.between(3, 9), pair(0, 3), transposed ? "fwd" : "bwd",
+        random.pick({"f32", "bf16"}), random.pick({"nchw", "nhwc"}), index % 3 == 0 ? "terms=bias,residual" : "");
+    add(parse_problem(line), {.data = Data::integer});
+  }
+  add(parse_problem("conv_transpose n=1 c=5 k=1 input=9 filter=37 stride=16 pass=fwd"), {.non_finite = 0});
+  trials.expect_right();
+}
+
+TEST_P(EachInstructionSet, DotProductsAreRight) {
+  for (const DataType dtype : {DataType::f32, DataType::bf16, DataType::f16}) {
+    for (const char* line :
+         {"einsum a=mk b=k out=m extents=m:531,k:77", "einsum a=k b=k out=- extents=k:70001",
+          "einsum a=bmk b=bnk out=nbm extents=b:3,m:2,n:7,k:40003", "einsum a=bk b=bk out=b extents=b:9,k:3",
+          "conv n=3 c=90 k=38 groups=2 input=1x1 filter=1 pass=fwd terms=scale,bias,residual activation=silu"}) {
+      const Problem problem = parse_line(line, {.dtype = dtype}).at(0).problem;
+      for (const int splits : {1, 3})
+        trials.add(problem, {CpuAlgorithm{.instructions = GetParam(), .lanes = Lanes::steps, .splits = splits}}, {});
+    }
+  }
   trials.expect_right();
 }
 

@@ -10,8 +10,9 @@ enum class InstructionSet { baseline, avx2, avx512, avx512_bf16 };
 constexpr auto enumerators(InstructionSet) { return spelled("baseline", "avx2", "avx512", "avx512_bf16"); }
 
 /// What the lanes of a vector run along. In a forward convolution, columns are output channels and rows are pixels.
-enum class Lanes { columns, groups, rows };
-constexpr auto enumerators(Lanes) { return spelled("columns", "groups", "rows"); }
+/// Steps are those of the reduction.
+enum class Lanes { columns, groups, rows, steps };
+constexpr auto enumerators(Lanes) { return spelled("columns", "groups", "rows", "steps"); }
 
 /// A normalisation uses `instructions` and `block_kib` alone.
 struct CpuAlgorithm {
@@ -23,6 +24,7 @@ struct CpuAlgorithm {
   int block_kib = 512;   // what one thread works on at a time
   int splits = 1;        // parts of the reduction that are summed apart, in the workspace
   bool direct = false;   // a depthwise stencil, which heeds only the instructions and the splits
+  bool phased = false;   // backward data with a long stride, as a few products whose columns are the stride's phases
 
   /// Calls `visit(name, field)` for each field. Descriptions and tuning records are made from this.
   static constexpr void fields(auto& self, auto&& visit) {
@@ -32,6 +34,7 @@ struct CpuAlgorithm {
     visit("block_kib", self.block_kib);
     visit("splits", self.splits);
     visit("direct", self.direct);
+    visit("phased", self.phased);
   }
 
   friend constexpr bool operator==(const CpuAlgorithm&, const CpuAlgorithm&) = default;

@@ -1,5 +1,6 @@
 // The table of vector kernels. The build compiles this file once for each instruction set.
 #include "cpu/vector/copy.hpp"
+#include "cpu/vector/dots.hpp"
 #include "cpu/vector/multiply.hpp"
 #include "cpu/vector/norm.hpp"
 #include "cpu/vector/pointwise.hpp"
@@ -17,6 +18,7 @@ const Kernels& kernels_built_for<InstructionSet::CONVOLT_INSTRUCTIONS>() {
                                    .stencil_channels = built::stencil_channels,
                                    .stencil_outputs = built::stencil_outputs,
                                    .stencil = built::find_stencil,
+                                   .dots = built::dots,
                                    .copy = built::copy,
                                    .scale = built::scale,
                                    .combine = built::combine,
