@@ -110,19 +110,15 @@ inline Halves narrow_f16(Floats value) {
 }
 #endif
 
-[[gnu::noinline]] inline void copy_bytes(void* to, const void* from, std::size_t count) {
-  std::memcpy(to, from, count);
+/// Calls `act(index)` for each index below `count`, with no loop left, so that arrays of vectors stay in registers.
+template <int count>
+HWY_INLINE void unrolled(auto&& act) {
+#pragma GCC unroll 32
+  for (int index = 0; index < count; ++index) act(index);
 }
 
-/// Between half a vector and a whole one, two loads that overlap are far faster than a copy, which a load must wait
-/// for.
-HWY_INLINE Floats load_most(const float* from, int count) {
-  constexpr hn::Half<decltype(floats)> half;
-  const Floats ends = hn::Combine(floats, hn::LoadU(half, from + count - lanes / 2), hn::LoadU(half, from));
-  const auto lane = hn::Iota(integers, 0);
-  const auto skipped = hn::IfThenZeroElse(hn::FirstN(integers, lanes / 2), hn::Set(integers, lanes - count));
-  const auto places = hn::IndicesFromVec(floats, (lane + skipped) & hn::Set(integers, lanes - 1));
-  return hn::IfThenElseZero(hn::FirstN(floats, count), hn::TableLookupLanes(ends, places));
+[[gnu::noinline]] inline void copy_bytes(void* to, const void* from, std::size_t count) {
+  std::memcpy(to, from, count);
 }
 
 /// Touches the first `count` elements only; the other lanes are zero.
@@ -135,9 +131,11 @@ HWY_INLINE auto load_first(Tag tag, const std::byte* from, int count) {
     return hn::MaskedLoad(hn::FirstN(tag, static_cast<std::uint8_t>(count)), tag, elements);
   } else {
     if (count == lanes) return hn::LoadU(tag, elements);
-    if constexpr (std::is_same_v<Lane, float>) {
-      if (count >= lanes / 2) return load_most(elements, count);
-    }
+#if HWY_TARGET == HWY_AVX2
+    // Highway's own masked load may fault. The matching store is too slow on AMD's processors.
+    if constexpr (std::is_same_v<Lane, float>)
+      return Floats{_mm256_maskload_ps(elements, hn::VecFromMask(integers, hn::FirstN(integers, count)).raw)};
+#endif
     Lane part[lanes] = {};
     copy_bytes(part, from, count * sizeof(Lane));
     return hn::LoadU(tag, part);
@@ -155,7 +153,12 @@ HWY_INLINE void store_first(hn::Vec<Tag> value, Tag tag, std::byte* to, int coun
   } else {
     Lane part[lanes];
     hn::StoreU(value, tag, part);
-    if (count < lanes / 2) return copy_bytes(to, part, count * sizeof(Lane));
+    if (count < lanes / 2) {
+      unrolled<lanes / 2 - 1>([&](int lane) {
+        if (lane < count) std::memcpy(elements + lane, part + lane, sizeof(Lane));
+      });
+      return;
+    }
     std::memcpy(elements, part, sizeof part / 2);
     std::memcpy(elements + count - lanes / 2, part + count - lanes / 2, sizeof part / 2);
   }
@@ -236,13 +239,6 @@ HWY_INLINE void add_to_doubles(Floats value, double* sums) {
   };
   add(hn::LowerHalf(half, value), sums);
   add(hn::UpperHalf(half, value), sums + lanes / 2);
-}
-
-/// Calls `act(index)` for each index below `count`, with no loop left, so that arrays of vectors stay in registers.
-template <int count>
-HWY_INLINE void unrolled(auto&& act) {
-#pragma GCC unroll 32
-  for (int index = 0; index < count; ++index) act(index);
 }
 
 /// Calls `act(first, count)` for the vectors of [begin, end); the count is a constant for all but the last.
