@@ -12,7 +12,7 @@ from .model import Batch, Ranker
 STEPS = 300
 TEMPERATURE = 0.1  # of the softened pick, as a logarithm of time
 FIT = 1.0  # the weight of the predictions' error, beside the time that the pick loses
-PRIOR = 0.3  # the weight of the parameters' squares, in cases: with few cases, the estimates stand
+PRIOR = 1.0  # the weight of the parameters' squares, in cases: with few cases, the estimates stand
 
 
 def loss_of(corrections: Tensor, batch: Batch) -> Tensor:

@@ -12,12 +12,12 @@ using tile::ceil_div;
 constexpr int most_unrolled_products = 512;
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double fragment_instructions = 1.44;
-constexpr double put_instructions = 17;  // for an atom of sums
-constexpr double step_instructions = 39;
-constexpr double job_instructions = 33;
-constexpr double shared_weight = 1.23;
-constexpr double matrix_weight = 1.32;
+constexpr double fragment_instructions = 1.78;
+constexpr double put_instructions = 23.4;  // for an atom of sums
+constexpr double step_instructions = 53.6;
+constexpr double job_instructions = 34.8;
+constexpr double shared_weight = 0.979;
+constexpr double matrix_weight = 1.23;
 
 class BandedFamily final : public Family<BandedAlgorithm> {
  public:
@@ -132,7 +132,7 @@ class BandedFamily final : public Family<BandedAlgorithm> {
     const int waves = window.threads / wave_size_;
     const int rounds = gradient ? ceil_div(shape.tasks(), waves * shape.held_tasks) : 1;
     const double jobs = shape.strips() * shape.channels();
-    const double steps = jobs * window.depth.taps * shape.steps() / rounds;
+    const double steps = jobs * window.depth.taps * problem_.depth_share() * shape.steps() / rounds;
     const double pieces = window.width.phases * shape.span / 8.0;
     const double products = steps * window.height.taps * shape.rows * pieces;
     const double a = steps * std::min(window.height.extent(shape.rows), shape.rows * window.height.taps);
@@ -146,6 +146,7 @@ class BandedFamily final : public Family<BandedAlgorithm> {
             .shared_clocks = shared_weight * (4 * a * in_conflicts + 2 * b + 2 * atoms),
             .matrix_clocks = matrix_weight * atom_clocks(problem_.chip(), products),
             .busy_waves = static_cast<double>(units) / ceil_div(units, waves),
+            .chained = steps / units * ceil_div(units, waves),
             .rounds = rounds};
   }
 

@@ -12,10 +12,12 @@ using tile::DepthwiseShape;
 constexpr int most_unrolled_products = 3200;  // more outgrow the instruction cache, and compile slowly
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double product_instructions = 0.777;
-constexpr double slice_instructions = 4.4;
-constexpr double job_instructions = 15;
-constexpr double shared_weight = 1.17;
+constexpr double product_instructions = 0.741;
+constexpr double slice_instructions = 4.47;
+constexpr double job_instructions = 15.4;
+constexpr double planar_clocks = 5.8;   // of shared memory, for a load of a pack
+constexpr double weight_clocks = 1.44;  // and of a weight
+constexpr double shared_weight = 1.31;
 
 class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
  public:
@@ -167,7 +169,7 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     const double slice = product_instructions * static_cast<double>(products(shape)) + loads + weights +
                          widening * (rows * columns + (gradient ? outputs(shape) : 0)) + slice_instructions;
     const double stores = gradient ? 0 : outputs(shape) * window.depth.phases / run;
-    const double repeats = gradient ? 1 : shape.slices();
+    const double repeats = gradient ? 1 : shape.slices() * problem_.depth_share();
 
     const double waves = window.threads / wave_size_;
     const double turns = gradient ? ceil_div(shape.jobs(), shape.job_lanes())
@@ -178,10 +180,12 @@ class DepthwiseFamily final : public Family<DepthwiseAlgorithm> {
     const double conflicts = bytes % 128 == 0 || (apart - bytes) % 128 == 0 ? 1
                              : apart % 128 == 0                             ? std::max(2, 128 / bytes)
                                                                             : 2;
-    const double wavefronts = planar ? 4 : std::max(conflicts, shape.channels * problem_.element() / 4.0);
+    const double wavefronts = planar ? planar_clocks : std::max(conflicts, shape.channels * problem_.element() / 4.0);
     return {.instructions = jobs * (repeats * slice + stores * (2 + shape.channels * run) + job_instructions),
-            .shared_clocks = shared_weight * jobs * ((repeats * loads + stores) * wavefronts + repeats * weights),
-            .busy_waves = jobs / turns};
+            .shared_clocks =
+                shared_weight * jobs * ((repeats * loads + stores) * wavefronts + repeats * weights * weight_clocks),
+            .busy_waves = jobs / turns,
+            .chained = turns * repeats};
   }
 
   WindowProblem problem_;

@@ -9,15 +9,15 @@ namespace convolt::gemm {
 namespace {
 
 // Bytes of a plain copy that cost as much as a byte read, a byte written, and the start of a written run.
-constexpr double read_weight = 0.991;
-constexpr double write_weight = 1.28;
-constexpr double run_weight = 16;
+constexpr double read_weight = 1.03;
+constexpr double write_weight = 1.05;
+constexpr double run_weight = 15.7;
 // To write part of a sector, the cache must first read the rest; which costs little while the tensor fits in it.
-constexpr double fill_weight = 220;
-constexpr double caches_to_forgive = 1.43;
+constexpr double fill_weight = 197;
+constexpr double caches_to_forgive = 1.54;
 // A multiprocessor's clocks.
-constexpr double split_sector_clocks = 0.945;
-constexpr double written_run_clocks = 0.49;
+constexpr double split_sector_clocks = 0.979;
+constexpr double written_run_clocks = 0.499;
 
 }  // namespace
 

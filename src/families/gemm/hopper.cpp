@@ -27,28 +27,30 @@ constexpr std::array tile_choices{
 };
 
 // Fitted as cost.hpp says.
-constexpr double launch_microseconds = 2.2;
-constexpr double product_weight = 0.886;     // to the chip's sustained rate
-constexpr double shared_read_weight = 1.33;  // to 128 bytes a clock
-constexpr double loaded_bytes_per_clock = 160;
-constexpr double line_bytes = 330;  // that each line of a box costs beyond its own
-constexpr double im2col_weight = 0.957;
-constexpr double shallow_ring_loss = 0.14;  // with two stages
+constexpr double launch_microseconds = 2.15;
+constexpr double filling_microseconds = 0.396;  // more, for a launch that takes every multiprocessor
+constexpr double crowding_weight = 0.246;       // on the loads' time, when every multiprocessor is loading
+constexpr double product_weight = 0.866;        // to the chip's sustained rate
+constexpr double shared_read_weight = 1.4;      // to 128 bytes a clock
+constexpr double loaded_bytes_per_clock = 149;
+constexpr double line_bytes = 224;  // that each line of a box costs beyond its own
+constexpr double im2col_weight = 0.977;
+constexpr double shallow_ring_loss = 0.138;  // with two stages
 // Clocks.
-constexpr double step_clocks = 8.6;
-constexpr double shortest_step = 380;
-constexpr double burst_clocks = 400;     // of a loader
-constexpr double copy_clocks = 87;       // of a loader
-constexpr double placing_clocks = 2400;  // of a loader, for each tile
-constexpr double tile_clocks = 1400;
-constexpr double epilogue_clocks = 69;
-constexpr double turn_clocks = 660;       // from the end of a ping-pong warpgroup's tile to the start of its next
-constexpr double staging_clocks = 0.038;  // for a byte
-constexpr double drain_clocks = 0.34;     // for a thread's store
-constexpr double term_clocks = 0.08;      // for an element of each D
+constexpr double step_clocks = 8.45;
+constexpr double shortest_step = 277;
+constexpr double burst_clocks = 454;     // of a loader
+constexpr double copy_clocks = 85.7;     // of a loader
+constexpr double placing_clocks = 1980;  // of a loader, for each tile
+constexpr double tile_clocks = 1170;
+constexpr double epilogue_clocks = 68.3;
+constexpr double turn_clocks = 680;        // from the end of a ping-pong warpgroup's tile to the start of its next
+constexpr double staging_clocks = 0.0461;  // for a byte
+constexpr double drain_clocks = 0.458;     // for a thread's store
+constexpr double term_clocks = 0.08;       // for an element of each D
 constexpr double partial_sum_clocks = 0.059;
-constexpr double straggler_weight = 0.949;  // of the steps that the longest tile has over the average
-constexpr double lone_warpgroup_weight = 2.2;
+constexpr double straggler_weight = 1.02;  // of the steps that the longest tile has over the average
+constexpr double lone_warpgroup_weight = 1.53;
 
 // Not fitted: twice the time that shared memory takes to deliver a block of lines, and the window families' last
 // kernel.
@@ -207,8 +209,10 @@ class HopperPlanner : public Planner {
     // A narrow wgmma waits for shared memory, from which it reads its 64 rows however few its columns.
     const double reads = shared_read_weight * algorithm.tile_m / HopperShape::block_rows *
                          (HopperShape::block_rows + algorithm.tile_n) * algorithm.tile_k * task_.size() / 128;
-    const double step = soft_max(std::max(products, reads) + step_clocks + load.summing_clocks,
-                                 std::max(load.step_bytes / loaded_bytes_per_clock, shortest_step));
+    const double busy = std::min(static_cast<double>(load.tiles * algorithm.splits) / chip_.multiprocessors, 1.0);
+    const double loading = load.step_bytes / loaded_bytes_per_clock * (1 + crowding_weight * busy);
+    const double step =
+        soft_max(std::max(products, reads) + step_clocks + load.summing_clocks, std::max(loading, shortest_step));
     const double steps = std::ceil(load.steps * load.share / algorithm.splits);
     const double straggling = straggler_weight * steps * (1 / load.share - 1) * step;
     const double main_loop = steps * step + tile_clocks;
@@ -219,8 +223,9 @@ class HopperPlanner : public Planner {
     const double tile = std::max(consuming, placing_clocks + steps * load.sending_clocks);
     const auto rounds = static_cast<double>(ceil_div(load.tiles * algorithm.splits, chip_.multiprocessors));
     const double clocks = (rounds - 1) * tile + main_loop + store + straggling;
-    Estimate estimate{.microseconds = launch_microseconds + soft_max(clocks / chip_.clocks_per_microsecond,
-                                                                     memory_.microseconds(load.written))};
+    Estimate estimate{.microseconds =
+                          launch_microseconds + filling_microseconds * busy +
+                          soft_max(clocks / chip_.clocks_per_microsecond, memory_.microseconds(load.written))};
     add_sum_cost(estimate, task_, {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits}, load.tiles, chip_);
     return estimate;
   }

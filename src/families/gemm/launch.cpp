@@ -16,10 +16,10 @@ using namespace tile::gemm;  // NOLINT(google-build-using-namespace): the kernel
 using tile::ceil_div;
 
 // The cost of adding up splits, fitted as cost.hpp says.
-constexpr double sum_microseconds = 0.55;
+constexpr double sum_microseconds = 0.6;
 constexpr double sum_load_microseconds = 0.64;
-constexpr double sum_traffic = 2;  // bytes of memory's rate, to each byte of partial sums
-constexpr double sum_fragment_microseconds = 0.054;
+constexpr double sum_traffic = 1.6;  // bytes of memory's rate, to each byte of partial sums
+constexpr double sum_fragment_microseconds = 0.0616;
 
 Axis table_row(const FormAxis& axis) {
   Axis row{Radix::of(axis.length)};

@@ -13,25 +13,26 @@ using tile::gemm::LoadShape;
 using tile::gemm::PortableShape;
 
 // Fitted as cost.hpp says.
-constexpr double launch_microseconds = 4.7;
-constexpr double mma_sync_efficiency = 0.51;  // on a chip whose peak needs wgmma
-constexpr double vector_efficiency = 0.7;
-constexpr double fragment_bytes_per_clock = 130;
-constexpr double loaded_bytes_per_clock = 28;
+constexpr double launch_microseconds = 4.18;
+constexpr double mma_sync_efficiency = 0.607;  // on a chip whose peak needs wgmma
+constexpr double vector_efficiency = 0.528;
+constexpr double fragment_bytes_per_clock = 119;
+constexpr double vector_fragment_weight = 2;
+constexpr double loaded_bytes_per_clock = 30.8;
 // Clocks that a multiprocessor is kept busy for.
-constexpr double access_clocks = 0.15;
+constexpr double access_clocks = 0.198;
 constexpr double blocking_access_clocks = 0.033;  // more, for one that is not asynchronous
-constexpr double far_access_clocks = 0.842;       // more, for one that shares its sector with no other
-constexpr double short_run_clocks = 0.37;
-constexpr double step_clocks = 23;
-constexpr double store_clocks = 0.14;
+constexpr double far_access_clocks = 1.01;        // more, for one that shares its sector with no other
+constexpr double short_run_clocks = 0.383;
+constexpr double step_clocks = 23.3;
+constexpr double store_clocks = 0.146;
 constexpr double staging_clocks = 0.024;  // of one sum
-constexpr double partial_sum_clocks = 0.093;
-constexpr double block_clocks = 2500;
+constexpr double partial_sum_clocks = 0.0897;
+constexpr double block_clocks = 2020;
 // Clocks that one block waits for.
-constexpr double asynchronous_latency = 160;
-constexpr double blocking_latency = 560;
-constexpr double block_latency = 2300;
+constexpr double asynchronous_latency = 168;
+constexpr double blocking_latency = 571;
+constexpr double block_latency = 2450;
 
 class PortablePlanner : public Planner {
  public:
@@ -98,7 +99,7 @@ class PortablePlanner : public Planner {
     const double efficiency = !matrix ? vector_efficiency : chip_.target.has_wgmma() ? mma_sync_efficiency : 0.85;
     const double fragments = algorithm.tile_k * task_.size() *
                              (algorithm.tile_m * algorithm.waves_n + algorithm.tile_n * algorithm.waves_m) /
-                             fragment_bytes_per_clock;
+                             fragment_bytes_per_clock * (matrix ? 1 : vector_fragment_weight);
     double loading = 0;
     for (const int operand : {GemmForm::a, GemmForm::b}) {
       const double elements = tiling.tile[operand] * algorithm.tile_k;

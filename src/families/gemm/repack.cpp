@@ -16,10 +16,10 @@ constexpr std::int64_t most_elements = std::int64_t{1} << 40;
 const Epilogue no_epilogue;
 
 // Fitted as cost.hpp says.
-constexpr double launch_microseconds = 2.6;
-constexpr double tile_clocks = 850;
-constexpr double access_clocks = 0.16;
-constexpr double cached_speedup = 0.996;  // the workspace may still be in the cache
+constexpr double launch_microseconds = 3.31;
+constexpr double tile_clocks = 841;
+constexpr double access_clocks = 0.153;
+constexpr double cached_speedup = 0.9;  // the workspace may still be in the cache
 
 /// Gives the copy's columns the axes along which it writes, and its rows those along which it reads.
 void arrange(GemmForm& form, Axes axes) {

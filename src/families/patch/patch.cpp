@@ -14,22 +14,25 @@ using tile::PatchShape;
 using tile::round_up;
 
 constexpr int widest_group = 512;
+constexpr int most_code =
+    8192;  // instructions: longer jobs run three to ten times slower, and compile for up to a minute
 constexpr int most_phases = 16;  // each has its own code
 
 // Fitted with the constants of window/cost.cpp.
-constexpr double fragment_instructions = 3.7;
-constexpr double gradient_fragment_instructions = 4.1;
-constexpr double rounding_instructions = 1.24;  // of each tf32 register
-constexpr double gradient_rounding_instructions = 6.3;
-constexpr double fragment_weight = 1.33;  // on shared memory's clocks
-constexpr double put_instructions = 21;   // for an atom of sums
-constexpr double unpack_instructions = 25;
-constexpr double put_weight = 1.5;
+constexpr double fragment_instructions = 3.26;
+constexpr double gradient_fragment_instructions = 4.24;
+constexpr double rounding_instructions = 1.03;  // of each tf32 register
+constexpr double gradient_rounding_instructions = 4.51;
+constexpr double fragment_weight = 1.38;   // on shared memory's clocks
+constexpr double put_instructions = 18.5;  // for an atom of sums
+constexpr double unpack_instructions = 26.6;
+constexpr double put_weight = 1.3;
 constexpr double job_instructions = 170;
-constexpr double plane_instructions = 32;
-constexpr double gradient_job_instructions = 150;
-constexpr double gradient_atom_instructions = 16;
-constexpr double vector_atom_instructions = 32;
+constexpr double plane_instructions = 33.2;
+constexpr double gradient_job_instructions = 171;
+constexpr double gradient_atom_instructions = 16.9;
+constexpr double vector_atom_instructions = 27.7;
+constexpr double straddling_instructions = 400;  // for the addresses of a fragment whose strip may span two images
 
 class PatchFamily final : public Family<PatchAlgorithm> {
  public:
@@ -70,10 +73,11 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     if (problem_.weight_gradient() && shape.waves(wave_size_) % shape.tasks() != 0) {
       return {.broken = "the waves must be a multiple of the filter's pieces"};
     }
+    const TileWork work = problem_.weight_gradient() ? gradient_work(shape) : forward_work(shape);
+    if (work.code > most_code) return {.broken = "a wave's unrolled job must fit the instruction cache"};
     const Footprint needs = footprint(shape);
     if (const Rule rule = problem_.broken_rule(algorithm.tile, shape.window, needs)) return {.broken = rule};
-    return estimate_window(problem_, shape.window, needs,
-                           problem_.weight_gradient() ? gradient_work(shape) : forward_work(shape));
+    return estimate_window(problem_, shape.window, needs, work);
   }
 
   Program build(const PatchAlgorithm& algorithm) const override {
@@ -245,17 +249,19 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     const int packs = window.input.segment_width / window.input.pack();
     const double line_packs = ceil_div(width.taps * packs, width.phases);
     const bool has_half_steps = signature_.target.vendor == Vendor::nvidia && on_matrix_cores();
-    const double steps =
-        window.depth.taps * width.phases * (has_half_steps ? line_packs / 2 : std::ceil(line_packs / 2));
+    const double planes = window.depth.taps * problem_.depth_share();
+    const double steps = planes * width.phases * (has_half_steps ? line_packs / 2 : std::ceil(line_packs / 2));
     const double input_rows = std::min(height.phases * height.extent(shape.rows), shape.rows * height.taps);
     const double across = shape.wave_outputs() / 8.0;
     const double jobs = shape.jobs();
     TileWork work = atom_work(jobs * steps * height.taps * shape.rows * shape.atoms_m * across,
                               jobs * steps * input_rows * shape.atoms_m, jobs * steps * height.taps * across,
                               std::gcd(width.stride, 8));
+    work.code = work.instructions / (jobs * planes);
+    work.chained = ceil_div(shape.jobs(), shape.waves(wave_size_)) * phases * planes;
     const double atoms = jobs * phases * window.depth.phases * shape.rows * shape.atoms_m * across;
     work.instructions += atoms * (shape.packed_phases ? unpack_instructions : put_instructions) +
-                         jobs * (job_instructions + plane_instructions * phases * window.depth.taps);
+                         jobs * (job_instructions + plane_instructions * phases * planes);
     work.shared_clocks +=
         put_weight * atoms * problem_.element() * std::gcd(window.width.phases, 8) * (1 + shape.packed_phases);
     work.busy_waves = jobs / ceil_div(shape.jobs(), shape.waves(wave_size_));
@@ -267,11 +273,15 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     const int pieces = shape.strips() * shape.jobs_down();
     const double jobs = pieces * shape.tasks();
     const double across = shape.wave_outputs() / 8.0;
-    TileWork work = atom_work(jobs * height.taps * shape.rows * shape.atoms_m * across,
-                              jobs * std::min(height.extent(shape.rows), shape.rows * height.taps) * shape.atoms_m,
+    const double inputs = jobs * std::min(height.extent(shape.rows), shape.rows * height.taps) * shape.atoms_m;
+    TileWork work = atom_work(jobs * height.taps * shape.rows * shape.atoms_m * across, inputs,
                               jobs * shape.rows * across, std::gcd(shape.window.width.stride, 8));
+    const bool straddles = shape.strips() > 1 && shape.window.width.positions % shape.strip() != 0;
+    if (straddles && !on_matrix_cores()) work.instructions += straddling_instructions * inputs;
+    work.code = work.instructions / jobs;
     work.instructions += jobs * (gradient_job_instructions + gradient_atom_instructions * shape.atoms_m);
     work.busy_waves = jobs / ceil_div(pieces, shape.waves(wave_size_) / shape.tasks());
+    work.chained = jobs / work.busy_waves;
     work.matrix_clocks *= round_up(shape.waves(wave_size_), 2) / static_cast<double>(shape.waves(wave_size_));
     return work;
   }

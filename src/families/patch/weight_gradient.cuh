@@ -59,8 +59,10 @@ struct PatchWeightGradient {
                                        int first_column, int first_row) {
     const int lane = lane_index();
     const int rows = window.rows() - first_row;
-    const auto image_of = [&](int j) -> int { return static_cast<u32>(first_column + j) / width.positions; };
-    const auto column_of = [&](int j) -> int { return static_cast<u32>(first_column + j) % width.positions; };
+    // The vector units work out an address for every j, which is cheap only where a strip is known to be in one image.
+    const auto base = [&](int j) -> u32 { return first_column + (width.positions % Mma::k == 0 ? 0 : j); };
+    const auto image_of = [&](int j) -> int { return base(j) / width.positions; };
+    const auto column_of = [&](int j) -> int { return base(j) % width.positions + (first_column + j - base(j)); };
     if (rows <= 0 || image_of(0) >= window.images()) return;
 
     typename Mma::B gradients[shape.rows][shape.atoms_n];

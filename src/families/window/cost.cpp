@@ -11,64 +11,65 @@ namespace {
 using tile::ceil_div;
 using tile::Transfer;
 
-constexpr double launch_microseconds = 1.28;
-constexpr double sum_microseconds = 1.23;
-constexpr double sum_traffic = 3.6;  // bytes of memory's rate, to each byte of partial sums
+constexpr double launch_microseconds = 1.65;
+constexpr double sum_microseconds = 1.57;
+constexpr double sum_traffic = 3.05;  // bytes of memory's rate, to each byte of partial sums
 
 // A multiprocessor's rates.
 constexpr double instructions_per_clock = 2.5;
-constexpr double cache_bytes_per_clock = 160;
-constexpr double shared_weight = 0.914;
-constexpr double matrix_efficiency = 0.55;
+constexpr double cache_bytes_per_clock = 153;
+constexpr double shared_weight = 1;
+constexpr double matrix_efficiency = 0.609;
 
 // Bytes that each contiguous run costs beyond its own, and more if its ends split 32-byte sectors.
-constexpr double cache_run_bytes = 17;
-constexpr double cache_split_bytes = 58;
-constexpr double read_run_bytes = 4.5;
-constexpr double read_split_bytes = 16;
-constexpr double written_run_bytes = 4.6;
-constexpr double written_split_bytes = 300;
+constexpr double cache_run_bytes = 17.6;
+constexpr double cache_split_bytes = 53.5;
+constexpr double read_run_bytes = 4.57;
+constexpr double read_split_bytes = 16.8;
+constexpr double written_run_bytes = 4.66;
+constexpr double written_split_bytes = 364;
 
 // Shares of a plain copy's time.
-constexpr double read_weight = 1.03;
-constexpr double write_weight = 1.33;
+constexpr double read_weight = 0.841;
+constexpr double write_weight = 1.28;
 constexpr double halo_weight = 0.015;
-constexpr double caches_to_forgive = 3.8;  // tensors this many times the cache's size feel half of their runs' cost
+constexpr double caches_to_forgive = 3.31;  // tensors this many times the cache's size feel half of their runs' cost
 
 // Instructions and clocks of shared memory, for each wave's turn at a copy.
-constexpr double tile_instructions = 50;
+constexpr double tile_instructions = 52.5;
 constexpr double access_instructions = 15;
-constexpr double strand_instructions = 6.9;
+constexpr double strand_instructions = 7.56;
 constexpr double access_clocks = 0.47;
-constexpr double line_clocks = 0.952;
-constexpr double fold_instructions = 1.09;
-constexpr double fold_clocks = 1.7;
-constexpr double matrix_transpose_instructions = 11;
-constexpr double element_transpose_instructions = 16;
-constexpr double transpose_clocks = 13;
+constexpr double line_clocks = 1.13;
+constexpr double fold_instructions = 1.04;
+constexpr double fold_clocks = 1.45;
+constexpr double matrix_transpose_instructions = 10.8;
+constexpr double element_transpose_instructions = 14.5;
+constexpr double transpose_clocks = 10.8;
 
 // The copy engine's clocks.
-constexpr double engine_run_clocks = 2.2;
-constexpr double engine_byte_clocks = 0.029;
-constexpr double engine_store_weight = 0.66;
-constexpr double engine_padding_weight = 3.2;  // of bytes fetched for padding that is not clipped
+constexpr double engine_run_clocks = 1.82;
+constexpr double engine_byte_clocks = 0.0397;
+constexpr double engine_store_weight = 0.533;
+constexpr double engine_padding_weight = 3.24;  // of bytes fetched for padding that is not clipped
 
 // Clocks that a block waits.
-constexpr double start_clocks = 1200;
+constexpr double start_clocks = 1300;
 constexpr double start_cache_weight = 3;
-constexpr double filter_step_clocks = 100;
+constexpr double filter_step_clocks = 175;
 constexpr double gradient_step_clocks = 14;
-constexpr double barrier_clocks = 380;
-constexpr double walk_clocks = 160;
-constexpr double round_trip_clocks = 310;
-constexpr double instruction_clocks = 2.1;
-constexpr double copy_instruction_clocks = 1.07;
-constexpr double computing_weight = 0.739;
-constexpr double copy_shared_weight = 1.08;
-constexpr double arrival_clocks = 1400;
-constexpr double arrival_cache_weight = 0.28;
-constexpr double arrival_engine_weight = 0.22;
-constexpr double drain_weight = 0.61;  // of the copy engine's time to free a lone output buffer
+constexpr double barrier_clocks = 547;
+constexpr double chain_clocks = 22.2;
+constexpr double walk_clocks = 166;
+constexpr double round_trip_clocks = 319;
+constexpr double instruction_clocks = 2.92;
+constexpr double copy_instruction_clocks = 1.02;
+constexpr double computing_weight = 0.589;
+constexpr double copy_shared_weight = 1;
+constexpr double arrival_clocks = 1630;
+constexpr double arrival_cache_weight = 0.293;
+constexpr double arrival_engine_weight = 0.339;
+constexpr double drain_weight = 0.689;  // of the copy engine's time to free a lone output buffer
 
 /// Units that work side by side finish a little later than the slowest would alone.
 double overlapped(std::initializer_list<double> times) {
@@ -205,7 +206,8 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const bool awaits_store = shape.stores_by_tma() && shape.output_slots() < 2 && !shape.transposes_output();
   const double drain = awaits_store ? drain_weight * out.engine_clocks : 0;
   const double working = walk_clocks + barrier_clocks * barriers + drain + round_trip_clocks * copies.round_trips +
-                         computing_weight * computing + copy_instruction_clocks * copies.instructions / waves +
+                         computing_weight * computing + chain_clocks * arithmetic.chained +
+                         copy_instruction_clocks * copies.instructions / waves +
                          copy_shared_weight * copies.shared_clocks;
   const double arrival = arrival_clocks + arrival_cache_weight * cache + arrival_engine_weight * copies.engine_clocks;
   const double latency = shape.prefetch == 0 ? working + (copies.round_trips > 0 ? 0 : arrival)

@@ -11,6 +11,8 @@ struct TileWork {
   double shared_clocks = 0;  // of the pipe that shared memory and L1 have in common
   double matrix_clocks = 0;
   double busy_waves = 1;  // how many of the block's waves have work, on average
+  double code = 0;        // instructions in the unrolled body of a job, for a family that limits them
+  double chained = 0;     // turns of loops that are not unrolled, one after another, each of which waits for its loads
   int rounds = 1;         // times that the block goes over its tiles
 };
 

@@ -33,6 +33,19 @@ LoweredConv with_images_as_rows(LoweredConv conv) {
   return conv;
 }
 
+/// Never quite none.
+double unpadded_share(const ConvAxis& axis) {
+  std::int64_t read = 0;
+  for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
+    const auto outputs_before = [&](std::int64_t input) {
+      return std::min(ceil_div(std::max<std::int64_t>(input + axis.pad - tap * axis.dilation, 0), axis.stride),
+                      axis.output);
+    };
+    read += outputs_before(axis.input) - outputs_before(0);
+  }
+  return static_cast<double>(std::max<std::int64_t>(read, 1)) / static_cast<double>(axis.taps * axis.output);
+}
+
 int odd_packs(int bytes) { return (ceil_div(bytes, 16) | 1) * 16; }
 
 bool fits_tma(const tile::BoxShape& box) {
@@ -49,7 +62,8 @@ WindowProblem::WindowProblem(const ConvProblem& problem, const Chip& chip)
     : conv_(with_images_as_rows(lower(problem))),
       chip_(chip),
       input_{conv_.x, conv_.group_inputs},
-      output_{conv_.y, conv_.group_outputs} {
+      output_{conv_.y, conv_.group_outputs},
+      depth_share_(unpadded_share(conv_.axes[depth])) {
   std::ranges::transform(conv_.axes, input_.sizes.begin(), &ConvAxis::input);
   std::ranges::transform(conv_.axes, output_.sizes.begin(), &ConvAxis::output);
   for (Side* side : {&input_, &output_}) side->channels = conv_.groups * side->group_channels;

@@ -73,6 +73,9 @@ class WindowProblem {
   bool weight_gradient() const { return conv_.pass == Pass::backward_weights; }
   int element() const { return size_of(conv_.dtype); }
 
+  /// Of the products along the depth, those that are not skipped for reading padding.
+  double depth_share() const { return depth_share_; }
+
   /// An axis (0 is depth) of a tile with this many positions.
   tile::WindowAxis axis(int index, int positions, int interleaved_axes) const;
   /// The positions that tiles must cover along an axis, in each interleaved turn.
@@ -110,6 +113,7 @@ class WindowProblem {
   const Chip& chip_;
   Side input_;
   Side output_;
+  double depth_share_;
 };
 
 }  // namespace convolt
