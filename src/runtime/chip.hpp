@@ -22,6 +22,8 @@ struct Chip {
   double matrix_fma_per_clock = 0;   // 16-bit, in one multiprocessor
   /// The largest offset, in bytes or elements, that a kernel may hold in 32 bits. Tests lower it.
   std::int64_t offset_limit = INT32_MAX;
+  /// Matrix units truncate as they add, so one sum of this many products comes out about 0.25% small.
+  std::int64_t longest_chain = 1 << 20;
 
   /// Blocks of this size that one multiprocessor holds at once; 0 if not even one fits.
   int resident_blocks(int threads, int shared_bytes, int registers_per_thread) const;

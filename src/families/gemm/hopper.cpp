@@ -176,7 +176,7 @@ class HopperPlanner : public Planner {
                         .sending_clocks = copy_clocks,
                         .by_copy_engine = store_bytes_ == 16,
                         .written = {.bytes = 128}};
-        for (const int splits : split_choices(load.tiles, steps, chip_.multiprocessors)) {
+        for (const int splits : split_choices(load.tiles, steps, chip_.multiprocessors, least_splits(task_, chip_))) {
           algorithm.splits = splits;
           ranked.emplace_back(cost(algorithm, load).microseconds, algorithm);
         }
@@ -243,6 +243,7 @@ class HopperPlanner : public Planner {
 
   Rule make_plan(HopperPlan& plan, const GemmAlgorithm& algorithm) const {
     HopperLayout& layout = plan.layout;
+    if (algorithm.splits < least_splits(task_, chip_)) return "a very long reduction must be split";
     if (const Rule rule = layouts_.lay_out(layout, algorithm)) return rule;
     const bool ping_pong = algorithm.pipeline == Pipeline::ping_pong;
     const bool partial = algorithm.splits > 1;

@@ -72,7 +72,8 @@ class PortablePlanner : public Planner {
       algorithm.stages = chip_.target.vendor == Vendor::nvidia ? 4 : 2;
       const Tiling tiling{{rows, columns}};
       const std::int64_t slots = std::int64_t{chip_.multiprocessors} * std::max(resident(algorithm), 1);
-      for (const int splits : split_choices(tiling.tiles(task_.form), steps(algorithm), slots)) {
+      for (const int splits :
+           split_choices(tiling.tiles(task_.form), steps(algorithm), slots, least_splits(task_, chip_))) {
         algorithm.splits = splits;
         all.push_back(algorithm);
       }
@@ -88,6 +89,8 @@ class PortablePlanner : public Planner {
   Estimate estimate(const GemmAlgorithm& algorithm) const override {
     const int fit = resident(algorithm);
     if (fit == 0) return {.broken = "the stages must fit in shared memory"};
+    if (restarts(algorithm) && algorithm.tile_m * algorithm.tile_n > 32 * threads(algorithm))
+      return {.broken = "a very long reduction needs splits, or a small tile"};
     const Tiling tiling = tiling_of(algorithm);
     const std::int64_t tiles = tiling.tiles(task_.form);
     const double area = algorithm.tile_m * algorithm.tile_n;
@@ -183,6 +186,8 @@ class PortablePlanner : public Planner {
     return has_matrix_cores(chip_.target, task_.form.dtype) ? 2048 / chip_.target.wave_size() : 32;
   }
 
+  bool restarts(const GemmAlgorithm& algorithm) const { return algorithm.splits < least_splits(task_, chip_); }
+
   static Tiling tiling_of(const GemmAlgorithm& algorithm) {
     return {{algorithm.tile_m, algorithm.tile_n}, algorithm.splits};
   }
@@ -198,14 +203,16 @@ class PortablePlanner : public Planner {
   }
 
   PortableShape shape_of(const GemmAlgorithm& algorithm) const {
-    return {.dtype = task_.form.dtype,
-            .tile = {algorithm.tile_m, algorithm.tile_n},
-            .tile_k = algorithm.tile_k,
-            .waves = {algorithm.waves_m, algorithm.waves_n},
-            .stages = algorithm.stages,
-            .wide = is_wide(task_.form, tiling_of(algorithm), chip_),
-            .loads = {loads_[0], loads_[1]},
-            .output = output_shape(task_, algorithm.splits > 1)};
+    return {
+        .dtype = task_.form.dtype,
+        .tile = {algorithm.tile_m, algorithm.tile_n},
+        .tile_k = algorithm.tile_k,
+        .waves = {algorithm.waves_m, algorithm.waves_n},
+        .stages = algorithm.stages,
+        .wide = is_wide(task_.form, tiling_of(algorithm), chip_),
+        .chain_steps = restarts(algorithm) ? static_cast<int>(ceil_div(chip_.longest_chain / 16, algorithm.tile_k)) : 0,
+        .loads = {loads_[0], loads_[1]},
+        .output = output_shape(task_, algorithm.splits > 1)};
   }
 
   Task task_;

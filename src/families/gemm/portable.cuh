@@ -220,6 +220,7 @@ struct Portable {
     const int row = wave_row();
     const int column = wave_column();
     int filling = 0;
+    Sums earlier{};
     CONVOLT_NO_UNROLL
     for (Index step = 0; step < steps + ahead; ++step) {
       wait_copies<ahead - 1>();
@@ -240,6 +241,18 @@ struct Portable {
         b.deposit(filling);
       }
       filling = oldest;
+      if constexpr (shape.chain_steps > 0) {
+        if (step % shape.chain_steps == 0) set_aside(earlier, sums);
+      }
+    }
+    if constexpr (shape.chain_steps > 0) set_aside(sums, earlier);
+  }
+
+  static CONVOLT_INLINE void set_aside(Sums& total, Sums& part) {
+    CONVOLT_UNROLL
+    for (int index = 0; index < down * across; ++index) {
+      add_to(total[index / across][index % across], part[index / across][index % across]);
+      part[index / across][index % across] = {};
     }
   }
 

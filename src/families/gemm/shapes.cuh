@@ -63,7 +63,8 @@ struct PortableShape {
   int tile_k;
   int waves[2];
   int stages;
-  int wide;  // indices have 64 bits
+  int wide;         // indices have 64 bits
+  int chain_steps;  // if not 0, the matrix units' sums are set aside, and start again, after this many steps
   LoadShape loads[2];
   OutputShape output;
 

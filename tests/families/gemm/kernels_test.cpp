@@ -119,6 +119,18 @@ TEST(GemmKernels, LargeRepackedOperandsAreRightInSlices) {
       1 << 19);
 }
 
+TEST(GemmKernels, AVeryLongReductionIsRightWithNoWorkspace) {
+  const Problem problem = parse_problem("conv n=3 c=24 k=40 input=31x29 filter=3 pass=wrw dtype=bf16");
+  for (const Device& device : hoppers()) {
+    Trials trials(device, 1);
+    const auto plain = kernels_of(choose(problem, trials.chip, {.algorithm = GemmAlgorithm{}}).program);
+    trials.chip.longest_chain = 1536;
+    EXPECT_NE(kernels_of(choose(problem, trials.chip, {.algorithm = GemmAlgorithm{}}).program), plain);
+    trials.add(problem, {GemmAlgorithm{}}, {.data = Data::integer});
+    trials.expect_right();
+  }
+}
+
 TEST(GemmKernels, AnyChainOfTransformsIsRight) {
   std::vector<Device> devices = hoppers();
   devices.push_back({.kind = DeviceKind::cpu});

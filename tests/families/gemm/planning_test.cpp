@@ -45,6 +45,17 @@ TEST(GemmPlanning, OnlyAProblemOfFewTilesIsSplit) {
   EXPECT_EQ(best("einsum a=km b=kn out=mn extents=m:4096,n:4096,k:4096 dtype=bf16").splits, 1);
 }
 
+TEST(GemmPlanning, NoSumOfTheMatrixUnitsIsLongerThanTheirTruncationAllows) {
+  const Problem problem = parse_problem("einsum a=km b=kn out=mn extents=m:2048,n:2048,k:3000000 dtype=f16");
+  const std::vector<Candidate> all = gemm_candidates(problem);
+  EXPECT_NE(std::get<GemmAlgorithm>(all.at(0).algorithm).pipeline, Pipeline::portable);
+  EXPECT_EQ(all.back().workspace, 0);
+  for (const Candidate& candidate : all) {
+    const auto& algorithm = std::get<GemmAlgorithm>(candidate.algorithm);
+    EXPECT_TRUE(algorithm.splits >= 3 || algorithm.pipeline == Pipeline::portable) << describe(algorithm);
+  }
+}
+
 TEST(GemmPlanning, StridedBackwardDataCostsWhatItsForwardPassDoes) {
   const std::string line = "conv n=128 c=512 k=512 input=32x32 filter=3 pad=1 stride=2 dtype=f32 pass=";
   EXPECT_LT(gemm_candidates(parse_problem(line + "bwd")).at(0).estimated_microseconds,
