@@ -49,7 +49,7 @@ class Block(nn.Module):
 
 def perturbed(net, device):
     for module in net.modules():
-        if _layers.is_norm(type(module)):
+        if _layers.is_norm(module):
             for tensor in (*module.parameters(), *module.buffers()):
                 if tensor.is_floating_point():
                     tensor.data.uniform_(0.5, 1.5)

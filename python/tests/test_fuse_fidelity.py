@@ -3,12 +3,14 @@
 import collections
 import copy
 import importlib
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
 import torch
-from support import assert_close, cotangent
+from support import assert_close, channels_last, cotangent
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional as F
@@ -248,6 +250,74 @@ def test_modules_that_cannot_be_copied_or_subclassed_run_as_before():
     net.lock, x = threading.Lock(), torch.randn(3, 4, 5, 5)
     want = net(x)
     assert_close(convolt.torch.fuse(net)(x), want)
+
+
+def test_a_pickled_model_runs_in_another_process(tmp_path):
+    torch.save(convolt.torch.fuse(layers()), tmp_path / "net.pt")
+    code = "import sys, torch; print(torch.load(sys.argv[1], weights_only=False)(torch.ones(2, 4, 3, 3)).shape)"
+    assert "[2, 4, 3, 3]" in subprocess.check_output([sys.executable, "-c", code, tmp_path / "net.pt"], text=True)
+
+
+def test_an_exported_model_has_its_gradients():
+    net, x = layers(), torch.randn(3, 4, 5, 5)
+    exported = torch.export.export(convolt.torch.fuse(copy.deepcopy(net)), (x,)).module()
+    x.requires_grad_()
+    assert_close(*(torch.autograd.grad(model(x), x, cotangent(x))[0] for model in (exported, net)))
+
+
+def test_a_batch_norm_keeps_its_class_and_a_later_subclass_is_heeded():
+    net, x = convolt.torch.fuse(layers().extend([nn.GroupNorm(2, 4), nn.ReLU()])), torch.randn(3, 4, 5, 5)
+    assert type(net[1]) is nn.BatchNorm2d
+    want = 2 * net(x)
+
+    class Doubled(type(net[3])):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    net[3].__class__ = Doubled
+    assert_close(net(x), want)
+    assert_close(convolt.torch.fuse(copy.deepcopy(net))(x), want)
+
+
+def test_a_training_pass_does_not_disturb_an_earlier_frozen_ones_gradient():
+    net, x = layers().eval(), torch.randn(3, 4, 5, 5, requires_grad=True)
+    fused = convolt.torch.fuse(copy.deepcopy(net))
+    y = fused(x)
+    fused.train()(10 * x + 5)
+    assert_close(*(torch.autograd.grad(result, x, cotangent(x))[0] for result in (y, net(x))))
+
+
+class AddsInPlace(nn.Sequential):
+    def forward(self, x, skip):
+        y = self[0](x)
+        y += skip
+        return y.relu()
+
+
+class AddsSecond(nn.Sequential):
+    def forward(self, x, skip):
+        return (skip + self[0](x)).relu()
+
+
+@pytest.mark.parametrize("kind", [AddsInPlace, AddsSecond])
+@pytest.mark.parametrize("vary", [channels_last, torch.Tensor.bfloat16, lambda x: x.transpose(2, 3)])
+def test_a_result_has_the_type_and_the_strides_that_it_had(kind, vary):
+    net, skip = kind(nn.BatchNorm2d(4)), torch.randn(3, 4, 5, 5)
+    got, want = (model(vary(2 * skip), skip) for model in (convolt.torch.fuse(copy.deepcopy(net)), net))
+    assert (got.dtype, got.stride()) == (want.dtype, want.stride())
+    assert_close(got, want)
+
+
+@pytest.mark.parametrize("name", ["in", "graph", 'a") or ("b', "conv-1"])
+def test_a_layer_may_have_any_name(name, monkeypatch):
+    monkeypatch.setattr(_layers, "FOLD_FROM", 0)
+    net, x = (
+        nn.Sequential(collections.OrderedDict(zip((name, "b", "c"), layers(), strict=True))),
+        torch.randn(3, 4, 5, 5),
+    )
+    net[0].stride = 2
+    with torch.no_grad():
+        assert_close(convolt.torch.fuse(copy.deepcopy(net.eval()))(x), net(x))
 
 
 def tangent(net, x):

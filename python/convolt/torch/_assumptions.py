@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._layers import has_hooks, unfused_type
+from ._layers import has_hooks, own_function
 
 MISSING = object()
 """The value of an attribute that a module lacks."""
@@ -24,7 +24,7 @@ class Assumption:
     """What a trace took from one module."""
 
     path: tuple[str, ...]
-    children: tuple[tuple[str, type | None], ...]
+    children: tuple[Any, ...]
     bypassed: bool = False  # the graph does its work without calling it, or calls it out of turn
     settings: dict[str, Any] = field(default_factory=dict)
     tensors: list[str] = field(default_factory=list)
@@ -41,13 +41,15 @@ class Assumption:
             if now is not value and (type(now) is not type(value) or now != value):
                 return False
         for name, function in self.methods.items():
-            if name in module.__dict__ or getattr(unfused_type(module), name) is not function:
+            if name in module.__dict__ or own_function(module, name) is not function:
                 return False
-        return all(isinstance(getattr(module, name, None), Tensor) for name in self.tensors)
+        return not self.tensors or all(isinstance(getattr(module, name, None), Tensor) for name in self.tensors)
 
 
-def children_of(module: nn.Module) -> tuple[tuple[str, type | None], ...]:
-    return tuple([(name, None if child is None else unfused_type(child)) for name, child in module._modules.items()])
+def children_of(module: nn.Module) -> tuple[Any, ...]:
+    """Their names, and then their classes."""
+    children = module._modules
+    return (*children, *map(type, children.values())) if children else ()
 
 
 class Assumptions:
@@ -69,7 +71,7 @@ class Assumptions:
         """Notes those of `settings` that the module has."""
         module, assumption = self._root.get_submodule(path), self.about(path)
         assumption.bypassed = True
-        assumption.methods["forward"] = unfused_type(module).forward
+        assumption.methods["forward"] = own_function(module)
         assumption.settings |= {name: getattr(module, name) for name in settings if hasattr(module, name)}
 
     def parents_first(self) -> tuple[Assumption, ...]:

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import parametrize
 
 from . import _adapter, _layers
 from ._assumptions import Assumption
-from ._layers import unfused_type
+from ._layers import Add
 from ._operators import IDENTITY, Activation
 from ._tracing import Trace, Untraceable, update
 
@@ -43,9 +44,15 @@ def fuse(net: Module) -> Module:
     keeps its modules, tensors, hooks and `state_dict` keys. Whatever cannot be fused runs as before.
     """
     _adapter.load()
-    for module in net.modules():
+    for module in dict.fromkeys(_children_first(net)):
         _fuse_module(module)
     return net
+
+
+def _children_first(module: nn.Module) -> Iterator[nn.Module]:
+    for child in module.children():
+        yield from _children_first(child)
+    yield module
 
 
 @dataclass(frozen=True)
@@ -58,18 +65,26 @@ class _Program:
 
 
 def _fuse_module(module: nn.Module) -> None:
-    kind = unfused_type(module)
-    if isinstance(module, torch.jit.ScriptModule) or not all(_inherits(kind, name) for name in _CLASS_PROTOCOLS):
+    """Its children must have been through this already, since a program assumes their classes."""
+    kind = type(module)
+    was_fused = hasattr(inspect.getattr_static(kind, "forward"), "unfused")
+    if not (was_fused or _may_be_subclassed(module)):
         return
-    if not _layers.is_norm(kind):
+    if _layers.is_norm(module):
+        gains = _layers.gains_alone(module)
+    else:
         vars(module).pop("_programs", None)
-        holds_norm = any(_layers.is_norm(unfused_type(inner)) for inner in module.modules())
+        holds_norm = any(map(_layers.is_norm, module.modules()))
         programs = [program for training in (True, False) if holds_norm and (program := _program(module, training))]
-        if not programs:
-            return
-        vars(module)["_programs"] = tuple(programs)
-    if type(module) is kind:
-        module.__class__ = _fused_type(kind)
+        if gains := bool(programs):
+            vars(module)["_programs"] = tuple(programs)
+    if gains and not was_fused:
+        module.__class__ = _fused_type(kind, _layers.is_norm(module))
+
+
+def _may_be_subclassed(module: nn.Module) -> bool:
+    special = isinstance(module, torch.jit.ScriptModule) or parametrize.is_parametrized(module)
+    return not special and all(_inherits(type(module), name) for name in _CLASS_PROTOCOLS)
 
 
 def _inherits(kind: type, name: str) -> bool:
@@ -77,39 +92,47 @@ def _inherits(kind: type, name: str) -> bool:
     return all(name not in vars(base) or base.__module__ in ("builtins", "typing") for base in kind.__mro__)
 
 
-def _fused_type(kind: Any) -> type[nn.Module]:
+def _fused_type(kind: Any, is_norm: bool) -> type[nn.Module]:
     """A subclass with the same name. It is pickled as the class that it came from, and fused again when loaded."""
     if kind in _FUSED_TYPES:
         return _FUSED_TYPES[kind]
-    is_norm = _layers.is_norm(kind)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and all(isinstance(argument, Tensor) for argument in args) and not _layers.is_watched():
-            if is_norm and len(args) == 1:
+            if is_norm and len(args) == 1 and type(self).forward is forward:
                 return _layers.normalise(self, *args)
             for program in self._programs:
                 if len(args) == program.arguments and all(one.holds(self) for one in program.assumptions):
                     return program.forward(self, *args)
         return kind.forward(self, *args, **kwargs)
 
-    forward.__signature__ = inspect.signature(kind.forward)  # type: ignore[attr-defined]
+    forward.__code__ = forward.__code__.replace()  # the compiler limits its variants of each code object
+    vars(forward).update(unfused=kind.forward, __signature__=inspect.signature(kind.forward))
 
     def reduce(self: Any, _protocol: int) -> Any:
+        rebuild = (_blank, (kind, is_norm)) if type(self) is _FUSED_TYPES[kind] else (object.__new__, (type(self),))
         state = self.__getstate__()
         if isinstance(state, dict):
             state = {name: value for name, value in state.items() if name != "_programs"}
-        return _blank, (kind,), state
+        return *rebuild, state
 
     def restore(self: nn.Module, state: Any) -> None:
         kind.__setstate__(self, state)
-        _fuse_module(self)
+        if _is_whole(self):
+            _fuse_module(self)
 
-    members = {"unfused": kind, "_programs": (), "forward": forward, "__reduce_ex__": reduce, "__setstate__": restore}
+    members = {"_programs": (), "forward": forward, "__reduce_ex__": reduce, "__setstate__": restore}
     return _FUSED_TYPES.setdefault(kind, type(kind.__name__, (kind,), {"__module__": kind.__module__, **members}))
 
 
-def _blank(kind: type[nn.Module]) -> nn.Module:
-    return object.__new__(_fused_type(kind))
+def _blank(kind: type[nn.Module], is_norm: bool) -> nn.Module:
+    _adapter.load()
+    return object.__new__(_fused_type(kind, is_norm))
+
+
+def _is_whole(module: nn.Module) -> bool:
+    """A copy that began at a child, and came back round through a hook, has yet to fill that child in."""
+    return "_modules" in vars(module) and all(map(_is_whole, module.children()))
 
 
 def _program(module: nn.Module, training: bool) -> _Program | None:
@@ -126,8 +149,10 @@ def _program(module: nn.Module, training: bool) -> _Program | None:
         return None
     if not _Rewriter(module, trace).run():
         return None
-    forward = type(fx.GraphModule(module, trace.graph)).forward
-    return _Program(forward, trace.arguments, trace.assumptions.parents_first())
+    code = trace.graph.python_code("self")
+    names = dict(code.globals)
+    exec(code.src, names)
+    return _Program(names["forward"], trace.arguments, trace.assumptions.parents_first())
 
 
 class _Rewriter:
@@ -143,9 +168,7 @@ class _Rewriter:
                 node.replace_all_uses_with(node.args[0])
                 self._absorb(node)
         called = [(node, self._called(node)) for node in self.graph.nodes]
-        fused = [
-            self._fuse(node) for node, inner in called if inner is not None and _layers.is_norm(unfused_type(inner))
-        ]
+        fused = [self._fuse(node) for node, inner in called if inner is not None and _layers.is_norm(inner)]
         return any(fused)
 
     def _called(self, node: object) -> nn.Module | None:
@@ -167,8 +190,10 @@ class _Rewriter:
             chain = [source, norm] if self._sole_user([source]) else chain
         layers, x = list(chain), chain[0].args[0]
         residual, activation = None, IDENTITY
+        add: Add = "y + r"
         if _layers.own_activation(module) == IDENTITY:
             if (user := self._sole_user(chain)) and (residual := _other_addend(user, norm)):
+                add = "y += r" if user.target is update else "y + r" if user.args[0] is norm else "r + y"
                 chain.append(user)
             # An activation's gradient needs the residual, which a later user might overwrite.
             kept = residual is None or max(residual.users) is chain[-1]
@@ -180,7 +205,9 @@ class _Rewriter:
         with self.graph.inserting_before(chain[-1]):
             modules = [self.graph.create_node("get_attr", layer.target) for layer in layers]
             function = _layers.normalise if len(layers) == 1 else _layers.convolve_and_normalise
-            chain[-1].replace_all_uses_with(self.graph.call_function(function, (*modules, x, residual, activation)))
+            chain[-1].replace_all_uses_with(
+                self.graph.call_function(function, (*modules, x, residual, activation, add))
+            )
         for node in reversed(chain):
             self._absorb(node)
         return True
@@ -215,7 +242,7 @@ def _other_addend(node: fx.Node, addend: fx.Node) -> fx.Node | None:
 
 def _is_harmless(module: nn.Module | None) -> bool:
     """Whether it writes to no tensor but its own."""
-    if module is None or _layers.is_norm(unfused_type(module)):
+    if module is None or _layers.is_norm(module):
         return module is not None
     pytorchs = type(module).__module__.startswith("torch.nn.modules.")
     return pytorchs and not module._modules and not getattr(module, "inplace", False)

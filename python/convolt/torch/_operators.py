@@ -37,9 +37,14 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 
 
 def is_transformed() -> bool:
-    """Whether `torch.func`, forward-mode gradients or `jit.trace` are at work. They would lose a fused operator."""
+    """Whether `torch.func`, forward-mode gradients, a trace or an export would lose a fused operator's gradient."""
     traced: bool = torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    return traced or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return (
+        traced
+        or torch.compiler.is_exporting()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 class NormOptions(NamedTuple):
@@ -72,7 +77,9 @@ class _Norm(torch.autograd.Function):
         )
         ctx.options = options
         ctx.residual_matters = residual is not None and activation[0] != "identity"
-        running = (None, None) if training else (running_mean, running_var)
+        running: Any = None, None
+        if not training and running_mean is not None and running_var is not None and any(ctx.needs_input_grad):
+            running = running_mean.clone(), running_var.clone()  # a training pass may come before the backward one
         ctx.save_for_backward(
             x, weight, bias, residual if ctx.residual_matters else None, *running, mean, inverse_deviation
         )

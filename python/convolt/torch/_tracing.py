@@ -7,7 +7,9 @@ otherwise on a later call, ends the trace. So a graph does all that `forward` do
 import ast
 import functools
 import inspect
+import keyword
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
@@ -20,7 +22,7 @@ from torch.nn import functional
 
 from . import _layers
 from ._assumptions import MISSING, Assumptions, is_constant
-from ._layers import unfused_type
+from ._layers import own_function
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -28,7 +30,6 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.Mult: "mul",
     ast.Div: "truediv",
     ast.FloorDiv: "floordiv",
-    ast.Pow: "pow",
     ast.USub: "neg",
     ast.Eq: "eq",
     ast.NotEq: "ne",
@@ -54,6 +55,9 @@ class _Layer:
     module: Any
 
     def inside(self, name: str) -> str:
+        """Paths are written into the graph's code, so they may hold nothing that means something there."""
+        if keyword.iskeyword(name) or not re.fullmatch(r"[\w -]+", name, re.ASCII):
+            raise Untraceable
         return f"{self.path}.{name}" if self.path else name
 
 
@@ -85,10 +89,10 @@ class Trace:
         if not isinstance(owner, _Layer):
             raise Untraceable
         module, assumption = owner.module, self.assumptions.about(owner.path)
-        declared = inspect.getattr_static(unfused_type(module), name, None)
+        declared = inspect.getattr_static(type(module), name, None)
         if isinstance(declared, FunctionType) and name not in vars(module):
-            assumption.methods[name] = declared
-            return _Method(owner, declared)
+            assumption.methods[name] = own_function(module, name)
+            return _Method(owner, assumption.methods[name])
         if hasattr(declared, "__get__"):  # a property, or a method that this one module overrides
             raise Untraceable
         value = self.training if name == "training" else getattr(module, name, MISSING)
@@ -223,11 +227,11 @@ class _Frame:
     def _call(self, callee: ast.expr, args: list[ast.expr], keywords: list[ast.keyword]) -> Any:
         def operands() -> tuple[list[Any], dict[str, Any]]:
             """A list may only be written in place as an argument, where nothing else can see it change."""
-            if any(keyword.arg is None for keyword in keywords):
+            if any(word.arg is None for word in keywords):
                 raise Untraceable
             values = [
                 list(map(self._value, item.elts)) if isinstance(item, ast.List) else self._value(item)
-                for item in (*args, *(keyword.value for keyword in keywords))
+                for item in (*args, *(word.value for word in keywords))
             ]
             return values[: len(args)], {str(k.arg): v for k, v in zip(keywords, values[len(args) :], strict=True)}
 
@@ -328,6 +332,4 @@ def _is_plain_sequence(module: nn.Module) -> bool:
 def _may_end_in_norm(module: nn.Module) -> bool:
     children = list(module.children())
     nested = isinstance(module, nn.Sequential) and any(isinstance(last, nn.Sequential) for last in children[-1:])
-    return any(_layers.is_norm(unfused_type(child)) for child in children) or (
-        nested and _may_end_in_norm(children[-1])
-    )
+    return any(_layers.is_norm(child) for child in children) or (nested and _may_end_in_norm(children[-1]))
