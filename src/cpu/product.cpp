@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ranges>
-#include <set>
 #include <utility>
 
 #include "problem/gemm_form.hpp"
@@ -138,29 +137,6 @@ class ConvLoops {
   std::vector<ConvTensor> tensors_;
   Product product_;
 };
-
-/// Phases of an undilated axis of dx that have equally many taps, and equally many positions inside dx. Position
-/// `stride * row + phase - pad` takes tap `phase + stride * step` from place `row - step` of dy.
-struct PhaseRun {
-  Index first_phase;
-  Index phases;
-  Index first_row;
-  Index rows;
-  Index steps;
-};
-
-/// At most four, which cover the axis.
-std::vector<PhaseRun> phase_runs(const ConvAxis& axis) {
-  const Index stride = axis.stride;
-  const std::set edges{Index{0}, axis.taps % stride, axis.pad % stride, (axis.input + axis.pad) % stride, stride};
-  std::vector<PhaseRun> runs;
-  for (const auto [first, end] : std::views::pairwise(edges)) {
-    const Index first_row = ceil_div(axis.pad - first, stride);
-    const Index rows = ceil_div(axis.input + axis.pad - first, stride) - first_row;
-    if (rows > 0) runs.push_back({first, end - first, first_row, rows, ceil_div(axis.taps - first, stride)});
-  }
-  return runs;
-}
 
 /// The positions of dx within one stride all read the same places of dy, so they are columns.
 void add_phases(ConvLoops& loops, const ConvAxis& axis, const PhaseRun& run, int along) {

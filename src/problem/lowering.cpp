@@ -1,6 +1,9 @@
 // Lowers a convolution to three axes and undoes its transposition.
 #include "problem/lowering.hpp"
 
+#include <ranges>
+#include <set>
+
 #include <utility>
 
 #include "problem/conv.hpp"
@@ -21,6 +24,19 @@ std::int64_t on_axis(const Dims& values, std::size_t axis, std::int64_t otherwis
 }
 
 }  // namespace
+
+std::vector<PhaseRun> phase_runs(const ConvAxis& axis) {
+  const std::int64_t stride = axis.stride;
+  const std::set<std::int64_t> edges{0, axis.taps % stride, axis.pad % stride, (axis.input + axis.pad) % stride,
+                                     stride};
+  std::vector<PhaseRun> runs;
+  for (const auto [first, end] : std::views::pairwise(edges)) {
+    const auto below = [&](std::int64_t limit) { return limit > first ? (limit - first - 1) / stride + 1 : 0; };
+    const std::int64_t rows = below(axis.input + axis.pad) - below(axis.pad);
+    if (rows > 0) runs.push_back({first, end - first, below(axis.pad), rows, below(axis.taps)});
+  }
+  return runs;
+}
 
 LoweredConv lower(const ConvProblem& problem) {
   const ConvGeometry& geometry = problem.geometry;

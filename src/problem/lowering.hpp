@@ -22,6 +22,19 @@ struct ConvAxis {
   bool reads_padding() const { return pad > 0 || (output - 1) * stride + reach() - pad > input; }
 };
 
+/// Phases of an undilated axis of dx that have equally many taps, and equally many positions inside dx. Position
+/// `stride * row + phase - pad` takes tap `phase + stride * step` from place `row - step` of dy.
+struct PhaseRun {
+  std::int64_t first_phase;
+  std::int64_t phases;
+  std::int64_t first_row;
+  std::int64_t rows;
+  std::int64_t steps;
+};
+
+/// At most four, which cover the axis.
+std::vector<PhaseRun> phase_runs(const ConvAxis& axis);
+
 /// One of a lowered convolution's tensors. The stride of a size-1 axis is 0.
 struct ConvTensor {
   int operand = 0;                        // index into operands(problem)

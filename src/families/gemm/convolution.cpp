@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace convolt::gemm {
 namespace {
@@ -91,25 +92,27 @@ ConvGemm backward_weights(const LoweredConv& conv) {
 /// One axis of backward data, as unit-stride problems. With `gaps` the common divisor of stride and dilation,
 ///
 ///     input  = stride * position + dilation * (phase + shift) + gap - pad
-///     tap    = shift + phase - phases * step
+///     tap    = shift + phase - period * step
 ///     output = position + (dilation / gaps) * step
 ///
 /// Only `gap` 0 has any taps. A tile has one phase, and skips the steps whose tap does not exist.
 struct Phases {
   std::int64_t gaps;
+  std::int64_t period;
   std::int64_t phases;
   std::int64_t shift;  // makes the phases of an undilated filter start at input 0
   std::int64_t first_position;
   std::int64_t positions;
   std::int64_t first_step;
   std::int64_t steps;
-  bool tiles_input;  // every input position has exactly one tap, so the phases are more columns of one product
+  bool are_columns;  // no phase lacks a step or a position, so they are more columns of one product
 
   explicit Phases(const ConvAxis& axis)
       : gaps(std::gcd(axis.stride, axis.dilation)),
-        phases(axis.stride / gaps),
+        period(axis.stride / gaps),
+        phases(period),
         shift(axis.pad / axis.dilation),
-        tiles_input(axis.taps == axis.stride && axis.dilation == 1 && axis.pad == 0 &&
+        are_columns(axis.taps == axis.stride && axis.dilation == 1 && axis.pad == 0 &&
                     axis.input == axis.output * axis.stride) {
     const std::int64_t least = axis.dilation * shift - axis.pad;
     first_position = -floor_div(least + axis.dilation * (phases - 1) + gaps - 1, axis.stride);
@@ -118,18 +121,24 @@ struct Phases {
     steps = floor_div(shift + phases - 1, phases) + 1 - first_step;
   }
 
+  Phases(const ConvAxis& axis, const PhaseRun& run)
+      : gaps(1),
+        period(axis.stride),
+        phases(run.phases),
+        shift(run.first_phase),
+        first_position(run.first_row),
+        positions(run.rows),
+        first_step(1 - run.steps),
+        steps(run.steps),
+        are_columns(true) {}
+
   static std::int64_t floor_div(std::int64_t value, std::int64_t divisor) {
     return value / divisor - (value % divisor < 0 ? 1 : 0);
   }
 };
 
 /// In all three tensors each spatial axis becomes (gap, phase, and what the tensor has of position and step).
-ConvGemm backward_data(LoweredConv conv) {
-  // A filter as large as the input is one patch of it, whatever the stride.
-  for (ConvAxis& axis : conv.axes) {
-    if (axis.output == 1 && axis.taps == axis.input && axis.pad == 0 && axis.dilation == 1) axis.stride = axis.taps;
-  }
-  const std::array split{Phases(conv.axes[0]), Phases(conv.axes[1]), Phases(conv.axes[2])};
+ConvGemm backward_data(const LoweredConv& conv, const std::array<Phases, 3>& split) {
   Descriptor dy = output(conv, conv.y);
   Descriptor w = filter(conv, conv.w);
   Axes dy_batch{group};
@@ -139,16 +148,16 @@ ConvGemm backward_data(LoweredConv conv) {
     const ConvAxis& axis = conv.axes[index];
     const Phases& by = split[index];
     const std::int64_t reach = axis.dilation / by.gaps;
-    dy = window(dy, depth + index, {by.gaps, by.tiles_input ? 1 : by.phases, by.positions, by.steps}, {0, 0, 1, reach},
+    dy = window(dy, depth + index, {by.gaps, by.are_columns ? 1 : by.phases, by.positions, by.steps}, {0, 0, 1, reach},
                 by.first_position + reach * by.first_step, by.steps > 1);
-    const std::int64_t past_all_taps = axis.taps + by.phases * by.steps;
-    w = window(w, depth + index, {by.gaps, by.phases, by.steps}, {past_all_taps, 1, -by.phases},
-               by.shift - by.phases * by.first_step);
+    const std::int64_t past_all_taps = axis.taps + by.period * by.steps;
+    w = window(w, depth + index, {by.gaps, by.phases, by.steps}, {past_all_taps, 1, -by.period},
+               by.shift - by.period * by.first_step);
   }
   for (int index = 0; index < 3; ++index) {
     dy_batch.insert(dy_batch.end(), {depth + 4 * index, depth + 4 * index + 1});
     batch.push_back(depth + 3 * index);
-    (split[index].tiles_input ? columns : batch).push_back(depth + 3 * index + 1);
+    (split[index].are_columns ? columns : batch).push_back(depth + 3 * index + 1);
   }
   columns.push_back(channel);
   const auto describe_dx = [&](const ConvTensor& tensor) {
@@ -165,11 +174,29 @@ ConvGemm backward_data(LoweredConv conv) {
                   conv.w, w.merge({batch, columns, {5, 8, 11, outer}}), conv.x, describe_dx);
 }
 
+/// A few channels would leave a tile of one phase nearly empty, so a long stride is taken in runs of phases instead.
+std::vector<Phases> parts_of(const LoweredConv& conv, const ConvAxis& axis) {
+  if (conv.group_inputs >= 16 || axis.stride < 8 || axis.dilation > 1 || axis.taps < axis.stride) return {Phases(axis)};
+  std::vector<Phases> parts;
+  for (const PhaseRun& run : phase_runs(axis)) parts.emplace_back(axis, run);
+  return parts;
+}
+
 }  // namespace
 
-ConvGemm as_gemm(const LoweredConv& conv) {
-  if (conv.pass == Pass::forward) return forward(conv);
-  return conv.pass == Pass::backward_data ? backward_data(conv) : backward_weights(conv);
+std::vector<ConvGemm> as_gemms(const LoweredConv& given) {
+  if (given.pass != Pass::backward_data)
+    return {given.pass == Pass::forward ? forward(given) : backward_weights(given)};
+  LoweredConv conv = given;
+  // A filter as large as the input is one patch of it, whatever the stride.
+  for (ConvAxis& axis : conv.axes) {
+    if (axis.output == 1 && axis.taps == axis.input && axis.pad == 0 && axis.dilation == 1) axis.stride = axis.taps;
+  }
+  std::vector<ConvGemm> products;
+  for (const auto& [d, h, w] : std::views::cartesian_product(parts_of(conv, conv.axes[0]), parts_of(conv, conv.axes[1]),
+                                                             parts_of(conv, conv.axes[2])))
+    products.push_back(backward_data(conv, {d, h, w}));
+  return products;
 }
 
 }  // namespace convolt::gemm

@@ -11,6 +11,7 @@ struct ConvGemm {
   std::array<int, 3> operands;  // the convolution's operand that is A, that is B, and that is E
 };
 
-ConvGemm as_gemm(const LoweredConv& conv);
+/// One product, or a few that write disjoint parts of the result.
+std::vector<ConvGemm> as_gemms(const LoweredConv& conv);
 
 }  // namespace convolt::gemm

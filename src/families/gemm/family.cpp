@@ -1,5 +1,6 @@
-// The `gemm` family: turns any convolution, GEMM or contraction into one task, and offers each pipeline's ways to it.
+// The `gemm` family: turns any convolution, GEMM or contraction into tasks, and offers each pipeline's ways to it.
 #include <map>
+#include <ranges>
 
 #include "families/gemm/bands.hpp"
 #include "families/gemm/convolution.hpp"
@@ -16,15 +17,14 @@ constexpr std::size_t most_proposed_workspace = std::size_t{1} << 30;
 
 class GemmFamily : public Family<GemmAlgorithm> {
  public:
-  GemmFamily(const GemmProblem& problem, const std::array<int, 3>& operands, bool covers_output,
-             std::optional<int> dbias, const Signature& signature, const Chip& chip)
-      : epilogue_(problem.epilogue),
-        task_(make_task(problem, operands)),
+  /// All the `tasks` take one algorithm, which is proposed for the first.
+  GemmFamily(std::vector<Task> tasks, bool covers_output, const Signature& signature, const Chip& chip)
+      : epilogue_(*tasks[0].epilogue),
+        tasks_(std::move(tasks)),
         covers_output_(covers_output),
         signature_(signature),
         chip_(chip) {
-    task_.epilogue = &epilogue_;
-    if (dbias) task_.line_sums = {GemmForm::a, {*dbias}};
+    for (Task& task : tasks_) task.epilogue = &epilogue_;
   }
 
   std::vector<GemmAlgorithm> proposals() const override {
@@ -177,7 +177,12 @@ class GemmFamily : public Family<GemmAlgorithm> {
 
   const std::vector<Repacked>& slices(const GemmAlgorithm& algorithm) const {
     std::vector<Repacked>& found = slices_[moves_of(algorithm)];
-    if (found.empty()) found = repack_in_slices(task_, algorithm, covers_output_, chip_);
+    if (!found.empty()) return found;
+    for (const Task& task : tasks_) {
+      std::vector<Repacked> own = repack_in_slices(task, algorithm, covers_output_, chip_);
+      if (own[0].broken) return found = std::move(own);
+      found.append_range(std::views::as_rvalue(own));
+    }
     return found;
   }
 
@@ -195,7 +200,8 @@ class GemmFamily : public Family<GemmAlgorithm> {
   }
 
   Epilogue epilogue_;
-  Task task_;
+  std::vector<Task> tasks_;
+  const Task& task_ = tasks_[0];
   bool covers_output_;
   const Signature& signature_;
   const Chip& chip_;
@@ -209,18 +215,21 @@ class GemmFamily : public Family<GemmAlgorithm> {
 template <>
 Opened<GemmAlgorithm> open_family(const Problem& problem, const Signature& signature, const Chip& chip) {
   if (!chip.target.is_gpu()) return Rule("the target must be a GPU");
-  const auto open = [&](const GemmProblem& product, const std::array<int, 3>& operands, bool covers_output,
-                        std::optional<int> dbias = {}) {
-    return std::make_unique<gemm::GemmFamily>(product, operands, covers_output, dbias, signature, chip);
+  const auto open = [&](std::vector<gemm::Task> tasks, bool covers_output) {
+    return std::make_unique<gemm::GemmFamily>(std::move(tasks), covers_output, signature, chip);
   };
-  if (const auto* product = std::get_if<GemmProblem>(&problem)) return open(*product, {0, 1, 2}, false);
+  if (const auto* product = std::get_if<GemmProblem>(&problem))
+    return open({gemm::make_task(*product, {0, 1, 2})}, false);
   if (const auto* contraction = std::get_if<ContractionProblem>(&problem))
-    return open(gemm_problem(*contraction), {0, 1, 2}, true);
+    return open({gemm::make_task(gemm_problem(*contraction), {0, 1, 2})}, true);
   const auto* conv = std::get_if<ConvProblem>(&problem);
   if (conv == nullptr || conv->pass == Pass::backward_bias) return Rule("the problem must be a product of two tensors");
   const LoweredConv lowered = lower(*conv);
-  const gemm::ConvGemm product = gemm::as_gemm(lowered);
-  return open(product.problem, product.operands, true, lowered.dbias);
+  const std::vector<gemm::ConvGemm> products = gemm::as_gemms(lowered);
+  std::vector<gemm::Task> tasks;
+  for (const auto& [product, operands] : products) tasks.push_back(gemm::make_task(product, operands));
+  if (lowered.dbias) tasks[0].line_sums = {GemmForm::a, {*lowered.dbias}};
+  return open(std::move(tasks), true);
 }
 
 }  // namespace convolt

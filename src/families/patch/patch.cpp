@@ -282,7 +282,6 @@ class PatchFamily final : public Family<PatchAlgorithm> {
     work.instructions += jobs * (gradient_job_instructions + gradient_atom_instructions * shape.atoms_m);
     work.busy_waves = jobs / ceil_div(pieces, shape.waves(wave_size_) / shape.tasks());
     work.chained = jobs / work.busy_waves;
-    work.matrix_clocks *= round_up(shape.waves(wave_size_), 2) / static_cast<double>(shape.waves(wave_size_));
     return work;
   }
 

@@ -18,6 +18,7 @@ constexpr double sum_traffic = 3.05;  // bytes of memory's rate, to each byte of
 // A multiprocessor's rates.
 constexpr double instructions_per_clock = 2.5;
 constexpr double cache_bytes_per_clock = 153;
+constexpr double uneven_weight = 0.8;
 constexpr double shared_weight = 1;
 constexpr double matrix_efficiency = 0.609;
 
@@ -194,9 +195,14 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   copies.add(out, shape.depth.phases);
   if (conv.dbias) copies.add(channel_sums_work(shape, chip), 1);
   const double cache = copies.cache_bytes / cache_bytes_per_clock;
-  const double throughput = overlapped({(copies.instructions + arithmetic.instructions) / instructions_per_clock,
-                                        shared_weight * (copies.shared_clocks + arithmetic.shared_clocks),
-                                        arithmetic.matrix_clocks, copies.engine_clocks, cache});
+  const double blocks = static_cast<double>(ceil_div(grid.blocks(), chip.multiprocessors));
+  const double together = std::min<double>(blocks, grid.resident_blocks);
+  // A wave stays with one of the four schedulers, each of which has its own matrix unit.
+  const double uneven = 1 + uneven_weight * (std::ceil(together * waves / 4) * 4 / (together * waves) - 1);
+  const double throughput =
+      overlapped({uneven * (copies.instructions + arithmetic.instructions) / instructions_per_clock,
+                  shared_weight * (copies.shared_clocks + arithmetic.shared_clocks), uneven * arithmetic.matrix_clocks,
+                  copies.engine_clocks, cache});
 
   // A block does one thing after another; only the other blocks of its multiprocessor fill the gaps.
   const double computing =
@@ -213,8 +219,6 @@ Estimate estimate_window(const WindowProblem& problem, const tile::WindowShape& 
   const double latency = shape.prefetch == 0 ? working + (copies.round_trips > 0 ? 0 : arrival)
                                              : overlapped({working, arrival / shape.prefetch});
 
-  const double blocks = static_cast<double>(ceil_div(grid.blocks(), chip.multiprocessors));
-  const double together = std::min<double>(blocks, grid.resident_blocks);
   const double filter_steps = static_cast<double>(shape.filter.count()) / (shape.filter.vector * shape.threads);
   const double start = start_clocks +
                        filter_steps * (shape.weight_gradient ? gradient_step_clocks : filter_step_clocks) +

@@ -97,6 +97,15 @@ TEST(GemmKernels, AFilterAsLargeAsTheInputIsRightBackward) {
                 {"conv_transpose n=70 c=40 k=24 input=1x6 filter=4x3 pass=fwd dtype=bf16 terms=bias", "splits=1"}});
 }
 
+TEST(GemmKernels, ALongStrideIsRightInRunsOfPhases) {
+  const char* audio =
+      "conv_transpose n=2 c=40 k=1 input=70 filter=56 stride=24 pad=8 pass=fwd dtype=bf16 terms=residual";
+  expect_right(
+      {{audio, "pipeline=portable"},
+       {audio, "pipeline=ping_pong"},
+       {"conv n=2 c=3 k=24 input=37x43 filter=8x11 stride=8x9 pad=0x2 pass=bwd dtype=bf16", "pipeline=portable"}});
+}
+
 TEST(GemmKernels, SlabsPastAnOddEndAreCopiedAligned) {
   expect_right({{"conv n=4 c=174 k=1044 input=7x7 filter=1x1 pass=fwd dtype=bf16",
                  "pipeline=cooperative tile_m=128 tile_n=192 splits=1 swapped=false repack_a=mn_major "

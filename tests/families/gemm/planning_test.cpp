@@ -62,6 +62,12 @@ TEST(GemmPlanning, StridedBackwardDataCostsWhatItsForwardPassDoes) {
             1.3 * gemm_candidates(parse_problem(line + "fwd")).at(0).estimated_microseconds);
 }
 
+TEST(GemmPlanning, AnInverseStftCostsLittleMoreThanTheTransform) {
+  const std::string line = "conv n=16 c=1 k=514 input=128352 filter=512 stride=160 dtype=bf16 pass=";
+  EXPECT_LT(gemm_candidates(parse_problem(line + "bwd")).at(0).estimated_microseconds,
+            10 * gemm_candidates(parse_problem(line + "fwd")).at(0).estimated_microseconds);
+}
+
 TEST(GemmPlanning, EveryFieldCaseHasACandidateWithNoWorkspaceAndADefaultWithLittle) {
   const std::string path = CONVOLT_SOURCE_DIR "/bench/corpus/field_cases.txt";
   for (const Layout layout : {Layout::nhwc, Layout::nchw}) {
